@@ -1,0 +1,3 @@
+//! Every decision that a node takes, with no I/O.
+
+pub mod ledger;
