@@ -2,6 +2,11 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     println!("cargo:rerun-if-changed=proto");
     let files = ["quayside/v1/admin.proto", "quayside/v1/queues.proto", "quayside/internal/peer.proto"];
     let descriptors = protox::compile(files, ["proto"])?;
-    prost_build::Config::new().bytes(["."]).btree_map(["."]).compile_fds(descriptors)?;
+    let mut config = prost_build::Config::new();
+    config.bytes(["."]).btree_map(["."]);
+    // Rare and large, so they would make each command and frame large.
+    config.boxed(".quayside.internal.Publish.advance").boxed(".quayside.internal.Command.kind.advance");
+    config.boxed(".quayside.internal.ToRouter.body.answer");
+    config.compile_fds(descriptors)?;
     Ok(())
 }

@@ -15,3 +15,15 @@ pub const PEER_VERSION: u32 = 1;
 
 /// The largest gRPC message or peer frame.
 pub const FRAME_BYTES_MAX: usize = 64 << 20;
+
+impl From<internal::command::Kind> for internal::Command {
+    fn from(kind: internal::command::Kind) -> Self {
+        internal::Command { kind: Some(kind) }
+    }
+}
+
+impl From<internal::catalog_command::Change> for internal::command::Kind {
+    fn from(change: internal::catalog_command::Change) -> Self {
+        internal::command::Kind::Catalog(internal::CatalogCommand { change: Some(change) })
+    }
+}

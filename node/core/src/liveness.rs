@@ -1,0 +1,174 @@
+//! Heartbeats between nodes, which let idle groups do without their own.
+//!
+//! Silence is counted in this node's own beats, not by the clock, so a node that was paused does not wake
+//! up believing that all the others have died.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use quayside_protocol::internal::{Founding, Heartbeat, NodeRecord};
+
+use crate::catalog::Catalog;
+use crate::disk::{Purpose, Ticket};
+use crate::peers::{Peer, Peers, Presence};
+use crate::{Address, Context, Effect, Event, Machine, Sight, StoreId};
+
+pub struct Liveness {
+    own: Heartbeat,
+    seeds: Vec<String>,
+    catalog: Arc<Catalog>,
+    addresses: Arc<[String]>,
+    peers: Peers,
+    pulses: BTreeMap<StoreId, Pulse>,
+    beats: u64,
+    next_beat_ms: u64,
+    /// The beat at which a write went to the disk to see whether it still works.
+    probe_beat: Option<u64>,
+    agreed: u64,
+    own_changed: bool,
+    peers_changed: bool,
+}
+
+#[derive(Default)]
+struct Pulse {
+    last_beat: u64,
+    catalog_revision: u64,
+}
+
+impl Liveness {
+    pub fn new(node: NodeRecord, boot: u64, founding: Option<Founding>, seeds: Vec<String>) -> Liveness {
+        Liveness {
+            own: Heartbeat { node: Some(node), boot, founding, ..Heartbeat::default() },
+            seeds,
+            catalog: Arc::default(),
+            addresses: Arc::default(),
+            peers: Peers::default(),
+            pulses: BTreeMap::new(),
+            beats: 0,
+            next_beat_ms: 0,
+            probe_beat: None,
+            agreed: 0,
+            own_changed: true,
+            peers_changed: false,
+        }
+    }
+
+    fn hear(&mut self, beat: Heartbeat) {
+        let Some(node) = beat.node else { return };
+        let cluster = |founding: &Option<Founding>| founding.as_ref().map(|founding| founding.cluster);
+        if cluster(&self.own.founding).zip(cluster(&beat.founding)).is_some_and(|(ours, theirs)| ours != theirs) {
+            return;
+        }
+        let known = self.peers.heard.get(&node.store);
+        if known.is_some_and(|known| known.boot > beat.boot) {
+            return;
+        }
+        // A newcomer is answered at once, which spares it a beat's wait.
+        self.own_changed |= known.is_none_or(|known| known.boot < beat.boot);
+        let pulse = self.pulses.entry(node.store).or_default();
+        pulse.catalog_revision = beat.catalog_revision;
+        let presence = if beat.disk_stalled {
+            known.map(|known| known.presence).filter(|&was| was == Presence::Gone).unwrap_or(Presence::Silent)
+        } else {
+            pulse.last_beat = self.beats;
+            Presence::Up
+        };
+        let founding = beat.founding.or_else(|| known.and_then(|known| known.founding.clone()));
+        let peer = Peer { node, boot: beat.boot, founding, presence, disk_low: beat.disk_low };
+        if known != Some(&peer) {
+            self.peers.heard.insert(peer.node.store, peer);
+            self.peers_changed = true;
+        }
+    }
+
+    fn count_beat(&mut self, cx: &mut Context) {
+        self.beats += 1;
+        self.next_beat_ms = cx.now_ms + cx.limits.beat_ms;
+        let stalled = self.probe_beat.is_some_and(|since| self.beats - since > cx.limits.stalled_beats);
+        self.own_changed |= stalled != self.own.disk_stalled;
+        self.own.disk_stalled = stalled;
+        if self.probe_beat.is_none() && self.beats.is_multiple_of(4) {
+            self.probe_beat = Some(self.beats);
+            cx.write(Vec::new(), false, Ticket { address: Address::Liveness, replica: 0, purpose: Purpose::Probe });
+        }
+        for (store, peer) in self.peers.heard.iter_mut().filter(|(store, _)| **store != cx.store) {
+            let presence = match self.beats - self.pulses[store].last_beat {
+                missed if missed > cx.limits.gone_beats => Presence::Gone,
+                missed if missed > cx.limits.silent_beats => Presence::Silent,
+                _ => continue,
+            };
+            self.peers_changed |= presence != std::mem::replace(&mut peer.presence, presence);
+        }
+        if !self.peers.listened && self.beats > cx.limits.gone_beats {
+            self.peers.listened = true;
+            self.peers_changed = true;
+        }
+    }
+
+    fn list_addresses(&mut self) {
+        let nodes = self.catalog.nodes.iter().chain(self.peers.up().map(|peer| &peer.node));
+        let mut addresses: BTreeSet<&String> = nodes.map(|node| &node.address).chain(&self.seeds).collect();
+        if let Some(own) = &self.own.node {
+            addresses.remove(&own.address);
+        }
+        self.addresses = addresses.into_iter().cloned().collect();
+    }
+
+    fn show_agreement(&mut self, cx: &mut Context) {
+        if self.agreed >= self.own.catalog_revision {
+            return;
+        }
+        let members = self.catalog.nodes.iter().filter(|node| self.peers.is_up(node.store));
+        let agreed = members.map(|node| self.pulses[&node.store].catalog_revision).min().unwrap_or(0);
+        if agreed > self.agreed {
+            self.agreed = agreed;
+            cx.effects.push(Effect::Show(Sight::Agreed(agreed)));
+        }
+    }
+}
+
+impl Machine for Liveness {
+    fn handle(&mut self, event: Event, cx: &mut Context) {
+        match event {
+            Event::Heartbeat(beat) if beat.node.as_ref().is_some_and(|node| node.store != cx.store) => {
+                self.hear(*beat);
+            }
+            Event::Disk(..) => self.probe_beat = None,
+            Event::DiskLow(low) => {
+                self.own_changed |= low != self.own.disk_low;
+                self.own.disk_low = low;
+            }
+            Event::Founded(founding) => {
+                self.own.founding = Some(founding);
+                self.own_changed = true;
+            }
+            Event::Catalog { catalog, .. } => {
+                self.own_changed |= catalog.revision != self.own.catalog_revision;
+                self.own.catalog_revision = catalog.revision;
+                self.catalog = catalog;
+            }
+            _ => {}
+        }
+    }
+
+    fn flush(&mut self, cx: &mut Context) -> Option<u64> {
+        let due = cx.now_ms >= self.next_beat_ms;
+        if due {
+            self.count_beat(cx);
+        }
+        if self.own_changed {
+            self.hear(self.own.clone());
+        }
+        if self.own_changed || self.peers_changed {
+            self.list_addresses();
+        }
+        if (std::mem::take(&mut self.own_changed) || due) && !self.addresses.is_empty() {
+            cx.effects.push(Effect::Beat(self.addresses.clone(), Box::new(self.own.clone())));
+        }
+        if std::mem::take(&mut self.peers_changed) {
+            cx.tell(Address::Supervisor, Event::Peers(Arc::new(self.peers.clone())));
+        }
+        self.show_agreement(cx);
+        Some(self.next_beat_ms)
+    }
+}
