@@ -32,7 +32,9 @@ impl Engine for MemoryEngine {
         let families = &mut self.contents().families;
         for op in ops {
             match op {
-                Op::Put(family, key, value) => drop(families[*family as usize].insert(key.clone(), value.clone())),
+                Op::Put(family, key, value) => {
+                    drop(families[*family as usize].insert(key.clone(), value.clone()))
+                }
                 Op::Delete(family, key) => drop(families[*family as usize].remove(key)),
                 Op::DeleteRange(family, keys) => {
                     families[*family as usize].extract_if(keys.clone(), |_, _| true).for_each(drop);

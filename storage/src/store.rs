@@ -33,7 +33,9 @@ impl<E: Engine> Store<E> {
         };
         let receipt = store.engine.read_receipt()?;
         if serial < receipt {
-            return Err(Error::Damaged(format!("it ends at write {serial}, but write {receipt} was fsynced")));
+            return Err(Error::Damaged(format!(
+                "it ends at write {serial}, but write {receipt} was fsynced"
+            )));
         }
         store.serial.store(serial, Relaxed);
         Ok(store)

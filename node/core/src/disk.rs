@@ -1,6 +1,6 @@
 //! Merges the writes of all groups, so that one fsync serves them all.
 
-use quayside_protocol::internal::Query;
+use quayside_protocol::internal::{Query, TransferAck};
 use quayside_storage::{Op, Scan};
 
 use crate::{Address, Event, StoreId};
@@ -33,8 +33,8 @@ pub(crate) enum Purpose {
     Ready,
     CatchUp { index: u64 },
     TransferRead { to: u64, term: u64, transfer: u64 },
-    TransferWrite { term: u64, transfer: u64, number: u64 },
-    Bodies { entry: u64, term: u64 },
+    TransferWrite { to: u64, ack: TransferAck },
+    Bodies { id: u64, entry: u64, term: u64 },
     PageToDeliver { first_id: u64, term: u64 },
     PageToTrim { first_id: u64 },
     Answer(StoreId, Box<Query>),

@@ -9,6 +9,7 @@ pub mod catalog;
 pub mod connector;
 pub mod disk;
 mod encoded;
+mod founding;
 pub mod group;
 pub mod ledger;
 mod limits;

@@ -34,6 +34,8 @@ pub struct Limits {
     pub credit_bytes: u64,
     /// Ready batches past which a connector waits, as long as its parsers make progress.
     pub backlog_batches: u64,
+    /// Whether a connector reads on while its parsers are down. Not where the queue is in memory.
+    pub buffers_outages: bool,
     /// That a file must stay out of its source before its position is forgotten.
     pub forget_ms: u64,
 }
@@ -61,6 +63,7 @@ impl Default for Limits {
             window_bytes: 8 * MIB,
             credit_bytes: 8 * MIB as u64,
             backlog_batches: 8,
+            buffers_outages: true,
             forget_ms: DAY_MS,
         }
     }

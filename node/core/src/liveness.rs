@@ -56,7 +56,10 @@ impl Liveness {
     fn hear(&mut self, beat: Heartbeat) {
         let Some(node) = beat.node else { return };
         let cluster = |founding: &Option<Founding>| founding.as_ref().map(|founding| founding.cluster);
-        if cluster(&self.own.founding).zip(cluster(&beat.founding)).is_some_and(|(ours, theirs)| ours != theirs) {
+        if cluster(&self.own.founding)
+            .zip(cluster(&beat.founding))
+            .is_some_and(|(ours, theirs)| ours != theirs)
+        {
             return;
         }
         let known = self.peers.heard.get(&node.store);
@@ -89,7 +92,11 @@ impl Liveness {
         self.own.disk_stalled = stalled;
         if self.probe_beat.is_none() && self.beats.is_multiple_of(4) {
             self.probe_beat = Some(self.beats);
-            cx.write(Vec::new(), false, Ticket { address: Address::Liveness, replica: 0, purpose: Purpose::Probe });
+            cx.write(
+                Vec::new(),
+                false,
+                Ticket { address: Address::Liveness, replica: 0, purpose: Purpose::Probe },
+            );
         }
         for (store, peer) in self.peers.heard.iter_mut().filter(|(store, _)| **store != cx.store) {
             let presence = match self.beats - self.pulses[store].last_beat {

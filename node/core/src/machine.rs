@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use quayside_protocol::internal::{
-    Frame, Founding, Heartbeat, Intent, Reason, Refusal, ToGroup, ToRouter, frame, to_group,
+    Founding, Frame, Heartbeat, Intent, Reason, Refusal, ToGroup, ToRouter, frame, to_group,
 };
 use quayside_storage::{Op, Row, Scan};
 use rand::SeedableRng;
@@ -29,7 +29,7 @@ pub type ClientId = u64;
 pub const CATALOG: GroupId = 0;
 /// Stands for the sender of a request that wants no notice.
 pub const NO_CLIENT: ClientId = 0;
-/// Ids from here on are the shell's to give out. Those below are the supervisor's, for instances.
+/// Ids from here on are the shell's to give out. Those below are for placement and instances.
 pub const FIRST_OUTSIDE_CLIENT: ClientId = 1 << 32;
 
 /// A machine or a client on this node.
@@ -37,7 +37,6 @@ pub const FIRST_OUTSIDE_CLIENT: ClientId = 1 << 32;
 pub enum Address {
     Supervisor,
     Liveness,
-    Placement,
     Router,
     Group(GroupId),
     Client(ClientId),
@@ -64,10 +63,16 @@ pub enum Event {
     /// From the shell to liveness: whether the disk is nearly full.
     DiskLow(bool),
     Peers(Arc<Peers>),
-    Catalog { catalog: Arc<Catalog>, leading: bool },
+    Catalog {
+        catalog: Arc<Catalog>,
+        leading: bool,
+    },
     Founded(Founding),
     /// `awaited`: the catalog wants to hear when the group has settled on it.
-    Intent { intent: Intent, awaited: bool },
+    Intent {
+        intent: Intent,
+        awaited: bool,
+    },
     /// Tells a group to delete its data and stop, or an instance to stop.
     Retire,
     Retired(GroupId),
@@ -193,8 +198,12 @@ pub fn receive(me: StoreId, from: StoreId, frame: Frame) -> Option<(Address, Eve
     match frame.body? {
         frame::Body::Heartbeat(beat) => Some((Address::Liveness, Event::Heartbeat(Box::new(beat)))),
         _ if frame.to != me => None,
-        frame::Body::ToGroup(message) => Some((Address::Group(frame.group), Event::ToGroup(from, message.body?))),
-        frame::Body::ToRouter(message) => Some((Address::Router, Event::ToRouter(from, frame.group, message))),
+        frame::Body::ToGroup(message) => {
+            Some((Address::Group(frame.group), Event::ToGroup(from, message.body?)))
+        }
+        frame::Body::ToRouter(message) => {
+            Some((Address::Router, Event::ToRouter(from, frame.group, message)))
+        }
     }
 }
 

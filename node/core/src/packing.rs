@@ -4,7 +4,7 @@
 
 use bytes::{Buf, Bytes};
 use prost::encoding::{decode_varint, encode_varint};
-use quayside_protocol::internal::{Advance, Chunk, Command, Publish, command};
+use quayside_protocol::internal::{Advance, Chunk, Command, Parcel, Publish, command};
 use quayside_protocol::v1::Message;
 
 /// Bounds the walk to a message in the middle of a buffer.
@@ -42,11 +42,21 @@ pub fn publish(mut messages: &[Message], entry_bytes: usize) -> Vec<Command> {
 /// The commands that publish a connector's batch. Its position moves with the last of them.
 pub fn publish_batch(batch: Bytes, advance: Advance, entry_bytes: usize) -> Vec<Command> {
     let mut commands = Vec::new();
-    push_chunked(&mut commands, &[Message { properties: Bytes::new(), body: batch }], Some(advance), entry_bytes);
+    push_chunked(
+        &mut commands,
+        &[Message { properties: Bytes::new(), body: batch }],
+        Some(advance),
+        entry_bytes,
+    );
     commands
 }
 
-fn push_chunked(commands: &mut Vec<Command>, messages: &[Message], advance: Option<Advance>, entry_bytes: usize) {
+fn push_chunked(
+    commands: &mut Vec<Command>,
+    messages: &[Message],
+    advance: Option<Advance>,
+    entry_bytes: usize,
+) {
     let mut packed = pack(messages);
     let mut part = 0;
     while packed.len() > entry_bytes {
@@ -54,7 +64,15 @@ fn push_chunked(commands: &mut Vec<Command>, messages: &[Message], advance: Opti
         part += 1;
     }
     let advance = advance.map(Box::new);
-    commands.push(command::Kind::Publish(Publish { count: messages.len() as u32, packed, chunks_before: part, advance }).into());
+    commands.push(
+        command::Kind::Publish(Publish {
+            count: messages.len() as u32,
+            packed,
+            chunks_before: part,
+            advance,
+        })
+        .into(),
+    );
 }
 
 fn take_field(packed: &mut impl Buf) -> Option<usize> {
@@ -64,6 +82,11 @@ fn take_field(packed: &mut impl Buf) -> Option<usize> {
 pub fn unpack(mut packed: Bytes) -> impl Iterator<Item = Message> {
     let mut field = move || take_field(&mut packed).map(|length| packed.split_to(length));
     std::iter::from_fn(move || Some(Message { properties: field()?, body: field()? }))
+}
+
+/// What a parcel counts for against a consumer's credit.
+pub(crate) fn cost(parcel: &Parcel) -> u64 {
+    64 + parcel.packed.len() as u64
 }
 
 /// The bytes that the first `count` messages take.
@@ -89,7 +112,8 @@ mod tests {
             let mut rng = Xoshiro256PlusPlus::seed_from_u64(seed);
             let entry_bytes = rng.random_range(1..400);
             let mut field = |max| (0..rng.random_range(0..max)).map(|_| rng.random()).collect::<Bytes>();
-            let messages: Vec<_> = (0..seed % 30).map(|_| Message { properties: field(5), body: field(300) }).collect();
+            let messages: Vec<_> =
+                (0..seed % 30).map(|_| Message { properties: field(5), body: field(300) }).collect();
             let (mut pieces, mut unpacked) = (Vec::new(), Vec::new());
             for command in publish(&messages, entry_bytes) {
                 match command.kind.unwrap() {

@@ -16,6 +16,13 @@ impl Reporter {
         Reporter { instance, group, reported: None }
     }
 
+    /// Clears this instance's problem, since it may have no successor to do that.
+    pub fn withdraw(&mut self, cx: &mut Context) {
+        if self.reported.is_some() {
+            self.report("", cx);
+        }
+    }
+
     /// An empty `problem` clears the last one.
     pub fn report(&mut self, problem: &str, cx: &mut Context) {
         if self.reported.as_deref() == Some(problem) {

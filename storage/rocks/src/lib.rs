@@ -71,7 +71,9 @@ impl Engine for RocksEngine {
             match op {
                 Op::Put(family, key, value) => batch.put_cf(self.family(*family), key, value),
                 Op::Delete(family, key) => batch.delete_cf(self.family(*family), key),
-                Op::DeleteRange(family, keys) => batch.delete_range_cf(self.family(*family), &keys.start, &keys.end),
+                Op::DeleteRange(family, keys) => {
+                    batch.delete_range_cf(self.family(*family), &keys.start, &keys.end)
+                }
             }
         }
         let mut options = WriteOptions::default();

@@ -1,6 +1,8 @@
 //! RocksDB's settings, chosen for a log that is mostly deleted before it leaves memory.
 
-use rocksdb::{BlockBasedOptions, Cache, ColumnFamilyDescriptor, DBCompressionType, DBRecoveryMode, LogLevel, Options};
+use rocksdb::{
+    BlockBasedOptions, Cache, ColumnFamilyDescriptor, DBCompressionType, DBRecoveryMode, LogLevel, Options,
+};
 
 const MIB: usize = 1 << 20;
 

@@ -1,0 +1,296 @@
+//! A connector instance: cuts a source's files into batches, and publishes each with the position after it.
+//!
+//! It first claims the queue, which fences out any earlier instance, and then loads the positions. The queue
+//! takes a batch only from the owner and at the stored position. So after any refusal it is safe to start
+//! over from the claim, and that is the only recovery there is.
+
+mod files;
+
+use quayside_protocol::internal::{
+    Advance, Answer, Owner, Position, QueueStatus, Reason, Refusal, command, query::Question,
+};
+use quayside_protocol::v1::{DirectorySpec, ParserSpec};
+use rand::RngExt;
+
+use self::files::Files;
+use crate::reporter::Reporter;
+use crate::router::{Notice, Request};
+use crate::source::{Cut, CutError, CutRequest, SourceFile};
+use crate::{Address, ClientId, Context, Effect, Event, GroupId, Machine, packing};
+
+pub const DEFAULT_SETTLE_MS: u64 = 2000;
+pub const DEFAULT_FAILED_MAX: u64 = 1_000_000;
+const UNCONFIRMED_MAX: u64 = 4;
+/// In retry times. Parsers that land nothing for this long are down, and the queue takes the backlog.
+const PARSERS_DOWN_RETRIES: u64 = 16;
+
+/// An instance is restarted when this changes.
+#[derive(Clone, Debug, PartialEq)]
+pub struct ConnectorPlan {
+    pub group: GroupId,
+    pub epoch: u64,
+    pub directory: DirectorySpec,
+    pub parser: ParserSpec,
+    pub failed_max: u64,
+}
+
+#[derive(Debug)]
+pub enum SourceJob {
+    List,
+    Cut(CutRequest),
+}
+
+#[derive(Debug)]
+pub enum SourceReply {
+    Listed(Result<Vec<SourceFile>, String>),
+    Cut(Result<Cut, CutError>),
+}
+
+#[derive(PartialEq)]
+enum Phase {
+    Unclaimed,
+    Claiming,
+    Loading,
+    Reading,
+    Retired,
+}
+
+pub struct Connector {
+    client: ClientId,
+    plan: ConnectorPlan,
+    reporter: Reporter,
+    phase: Phase,
+    /// Its `claim` is the ticket of all requests made under it.
+    owner: Owner,
+    files: Files,
+    next_run: u64,
+    /// The next batch of the file being read.
+    reading: Option<CutRequest>,
+    source_busy: bool,
+    unconfirmed: u64,
+    /// Batches that may be published before the queue is asked again how full it is.
+    allowance: u64,
+    asking: bool,
+    /// The queue's count of acknowledgements, and when it last rose or had nothing to rise by.
+    progress: (u64, u64),
+    resume_ms: u64,
+}
+
+impl Connector {
+    pub fn new(client: ClientId, plan: ConnectorPlan) -> Connector {
+        Connector {
+            client,
+            reporter: Reporter::new("connector".into(), plan.group),
+            plan,
+            phase: Phase::Unclaimed,
+            owner: Owner::default(),
+            files: Files::default(),
+            next_run: 0,
+            reading: None,
+            source_busy: false,
+            unconfirmed: 0,
+            allowance: 0,
+            asking: false,
+            progress: (0, 0),
+            resume_ms: 0,
+        }
+    }
+
+    pub fn plan(&self) -> &ConnectorPlan {
+        &self.plan
+    }
+
+    fn submit(&mut self, commands: Vec<quayside_protocol::internal::Command>, cx: &mut Context) {
+        self.unconfirmed += 1;
+        cx.request(self.client, self.plan.group, Request::Submit { ticket: self.owner.claim, commands });
+    }
+
+    fn ask(&mut self, question: Question, cx: &mut Context) {
+        self.asking = true;
+        cx.request(self.client, self.plan.group, Request::Query { ticket: self.owner.claim, question });
+    }
+
+    fn start_over(&mut self, cx: &Context) {
+        self.phase = Phase::Unclaimed;
+        self.owner = Owner::default();
+        self.reading = None;
+        self.files.due.clear();
+        self.files.positions.clear();
+        (self.unconfirmed, self.allowance, self.asking) = (0, 0, false);
+        self.resume_ms = cx.now_ms + 3 * cx.limits.retry_ms;
+    }
+
+    fn confirmed(&mut self, result: Result<u64, Refusal>, cx: &mut Context) {
+        if let Err(refusal) = result {
+            if refusal.reason() == Reason::DiskLow {
+                self.reporter.report(&refusal.message, cx);
+            }
+            return self.start_over(cx);
+        }
+        self.unconfirmed -= 1;
+        if self.phase == Phase::Claiming {
+            self.phase = Phase::Loading;
+            self.ask(Question::PositionsAfter(String::new()), cx);
+        }
+    }
+
+    fn answered(&mut self, answer: Answer, cx: &mut Context) {
+        self.asking = false;
+        // A deposed leader that has not seen the claim has old positions too.
+        let Some(status) = answer.status.filter(|status| status.owner == Some(self.owner)) else {
+            return self.start_over(cx);
+        };
+        if self.phase == Phase::Reading {
+            return self.pace(&status, cx);
+        }
+        match answer.positions.keys().next_back() {
+            Some(last) => self.ask(Question::PositionsAfter(last.clone()), cx),
+            None => (self.phase, self.next_run) = (Phase::Reading, status.next_run),
+        }
+        self.files.positions.extend(answer.positions);
+    }
+
+    /// Keeps just ahead of working parsers, so that batches are delivered from memory and deleted there.
+    fn pace(&mut self, status: &QueueStatus, cx: &mut Context) {
+        if status.acknowledged != self.progress.0 || status.ready == 0 {
+            self.progress = (status.acknowledged, cx.now_ms);
+        }
+        let stalled_ms = cx.now_ms - self.progress.1;
+        let buffers = cx.limits.buffers_outages && stalled_ms > PARSERS_DOWN_RETRIES * cx.limits.retry_ms;
+        let backlog = if buffers { 0 } else { status.ready + self.unconfirmed };
+        self.allowance = cx.limits.backlog_batches.saturating_sub(backlog);
+        if status.failed >= self.plan.failed_max {
+            self.allowance = 0;
+            let problem =
+                format!("paused, as the failed list has reached failed_max ({})", self.plan.failed_max);
+            self.reporter.report(&problem, cx);
+            self.resume_ms = cx.now_ms + 4 * cx.limits.retry_ms;
+        } else if self.allowance == 0 {
+            self.resume_ms =
+                cx.now_ms + (stalled_ms / 2).clamp(cx.limits.tick_ms.div_ceil(10), cx.limits.retry_ms);
+        }
+    }
+
+    fn listed(&mut self, listing: Result<Vec<SourceFile>, String>, cx: &mut Context) {
+        let settle_ms = self.plan.directory.settle_ms.unwrap_or(DEFAULT_SETTLE_MS);
+        let problem = listing.map(|listing| self.files.review(listing, settle_ms, cx.now_ms)).err();
+        if problem.is_none() {
+            for name in self.files.take_departed(cx.limits.forget_ms, cx.now_ms) {
+                let advance = self.advance(name, None, 0);
+                self.submit(vec![command::Kind::Advance(Box::new(advance)).into()], cx);
+            }
+        }
+        if self.files.due.is_empty() {
+            self.reporter.report(&problem.or_else(|| self.files.problem()).unwrap_or_default(), cx);
+            self.resume_ms = cx.now_ms + 2 * cx.limits.tick_ms;
+        }
+    }
+
+    fn advance(&mut self, source: String, to: Option<Position>, records: u64) -> Advance {
+        let from = match &to {
+            Some(to) => self.files.positions.insert(source.clone(), to.clone()),
+            None => self.files.positions.remove(&source),
+        };
+        Advance { owner: Some(self.owner), source, from, to, records }
+    }
+
+    fn open_next_file(&mut self) {
+        let Some((name, stamp)) = self.files.due.pop_front() else { return };
+        let position = self.files.positions.get(&name);
+        // What is added to a finished file is a new run, read on from where the last one ended.
+        let run = position.filter(|position| position.finished.is_none()).map_or(self.next_run, |it| it.run);
+        self.reading =
+            Some(CutRequest { from: position.and_then(|position| position.mark.clone()), name, stamp, run });
+    }
+
+    fn cut(&mut self, result: Result<Cut, CutError>, cx: &mut Context) {
+        let Some(request) = self.reading.take() else { return };
+        let cut = match result {
+            Ok(cut) => cut,
+            Err(CutError::Replaced) => {
+                return self.reading = Some(CutRequest { run: self.next_run, from: None, ..request });
+            }
+            Err(CutError::Changed) => return,
+            Err(CutError::Invalid(problem)) => return self.files.hold(request.name, request.stamp, problem),
+            Err(CutError::Unavailable(problem)) => {
+                self.resume_ms = cx.now_ms + 3 * cx.limits.retry_ms;
+                return self.reporter.report(&problem, cx);
+            }
+        };
+        let mut run = request.run;
+        if let Some(position) = self.files.positions.get(&request.name)
+            && cut.batch.is_none()
+            && request.from.is_some()
+        {
+            // The file was only touched, which makes no new run.
+            run = position.run;
+        }
+        self.next_run = self.next_run.max(run + 1);
+        let to = Position { run, mark: Some(cut.to.clone()), finished: cut.last.then_some(request.stamp) };
+        let advance = self.advance(request.name.clone(), Some(to), cut.records);
+        self.allowance = self.allowance.saturating_sub(1);
+        let commands = match cut.batch {
+            Some(batch) => packing::publish_batch(batch, advance, cx.limits.entry_bytes),
+            None => vec![command::Kind::Advance(Box::new(advance)).into()],
+        };
+        self.submit(commands, cx);
+        self.reading = (!cut.last).then_some(CutRequest { from: Some(cut.to), ..request });
+    }
+
+    fn read_on(&mut self, cx: &mut Context) {
+        if self.reading.is_none() {
+            self.open_next_file();
+        }
+        let job = match &self.reading {
+            None => SourceJob::List,
+            Some(_) if self.asking || self.unconfirmed >= UNCONFIRMED_MAX => return,
+            Some(_) if self.allowance == 0 => return self.ask(Question::Status(true), cx),
+            Some(request) => SourceJob::Cut(request.clone()),
+        };
+        self.source_busy = true;
+        cx.effects.push(Effect::Source(job));
+    }
+}
+
+impl Machine for Connector {
+    fn handle(&mut self, event: Event, cx: &mut Context) {
+        match event {
+            _ if self.phase == Phase::Retired => {}
+            Event::Notice(Notice::Done { ticket, result }) if ticket == self.owner.claim => {
+                self.confirmed(result, cx)
+            }
+            Event::Notice(Notice::Answer(answer)) if answer.ticket == self.owner.claim => {
+                self.answered(*answer, cx)
+            }
+            Event::Source(reply) => {
+                self.source_busy = false;
+                match reply {
+                    _ if self.phase != Phase::Reading => {}
+                    SourceReply::Listed(listing) => self.listed(listing, cx),
+                    SourceReply::Cut(result) => self.cut(result, cx),
+                }
+            }
+            Event::Retire => {
+                self.phase = Phase::Retired;
+                cx.request(self.client, self.plan.group, Request::Close);
+                cx.effects.push(Effect::Stop(Address::Client(self.client)));
+            }
+            _ => {}
+        }
+    }
+
+    fn flush(&mut self, cx: &mut Context) -> Option<u64> {
+        match self.phase {
+            Phase::Claiming | Phase::Loading | Phase::Retired => {}
+            _ if self.source_busy => {}
+            _ if cx.now_ms < self.resume_ms => return Some(self.resume_ms),
+            Phase::Unclaimed => {
+                self.phase = Phase::Claiming;
+                self.owner = Owner { epoch: self.plan.epoch, claim: cx.rng.random::<u64>() | 1 };
+                self.submit(vec![command::Kind::Claim(self.owner).into()], cx);
+            }
+            Phase::Reading => self.read_on(cx),
+        }
+        None
+    }
+}

@@ -1,0 +1,157 @@
+//! The leader's dealings with routers: which of their commands enter the log, and what they are told.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use prost::Message;
+use quayside_protocol::internal::{Proposal, Reason, Step, Submit, Welcome, command, step, to_router};
+
+use super::{Host, Service};
+use crate::peers::Presence;
+use crate::replica::Replica;
+use crate::{Context, StoreId, refusal};
+
+/// Lasts one term. Nothing in it is replicated.
+pub(super) struct Desk {
+    pub term: u64,
+    steps: Vec<Step>,
+    /// By node: its session, and the sequence number after the last one that entered the log.
+    expected: BTreeMap<StoreId, (u64, u64)>,
+    /// Nodes with an opening or an ending on its way through the log.
+    changing: BTreeSet<StoreId>,
+    pub to_welcome: BTreeSet<StoreId>,
+    pub to_confirm: BTreeSet<StoreId>,
+    pub check_sessions: bool,
+    pub intent_proposed: u64,
+    pub intent_reported: u64,
+}
+
+impl Desk {
+    pub fn new(host: Host) -> Desk {
+        Desk {
+            term: host.replica.term(),
+            steps: Vec::new(),
+            expected: BTreeMap::new(),
+            changing: BTreeSet::new(),
+            to_welcome: host.sessions.open_ones().map(|(store, _)| store).collect(),
+            to_confirm: BTreeSet::new(),
+            check_sessions: true,
+            intent_proposed: 0,
+            intent_reported: 0,
+        }
+    }
+
+    pub fn push(&mut self, store: StoreId, kind: step::Kind) {
+        self.steps.push(Step { store, kind: Some(kind) });
+    }
+
+    pub fn session_changed(&mut self, store: StoreId) {
+        self.changing.remove(&store);
+        self.to_welcome.insert(store);
+        self.check_sessions = true;
+    }
+
+    pub fn hello(&mut self, from: StoreId, boot: u64, host: Host) {
+        match host.sessions.get(from) {
+            Some(session) if session.boot > boot => {}
+            Some(session) if session.boot == boot && session.ended_ms.is_none() => {
+                drop(self.to_welcome.insert(from))
+            }
+            _ if self.changing.insert(from) => self.push(from, step::Kind::OpenBoot(boot)),
+            _ => {}
+        }
+    }
+
+    fn expected(&mut self, store: StoreId, session: &super::Session) -> &mut u64 {
+        let expected = self.expected.entry(store).or_default();
+        if expected.0 != session.id {
+            *expected = (session.id, session.next_sequence);
+        }
+        &mut expected.1
+    }
+
+    /// Drops repeats, and all after a gap. The router sends again from where a welcome tells it to.
+    pub fn submit(&mut self, from: StoreId, mut submit: Submit, host: Host) {
+        let Some(session) = host.sessions.get(from).filter(|session| session.id == submit.session) else {
+            return;
+        };
+        let expected = self.expected(from, session);
+        let end = submit.first_sequence + submit.commands.len() as u64;
+        if !(submit.first_sequence..end).contains(expected) {
+            return;
+        }
+        submit.commands.drain(..(*expected - submit.first_sequence) as usize);
+        submit.first_sequence = std::mem::replace(expected, end);
+        if let Some(node) = node_low_on_disk(host.replica) {
+            for command in &mut submit.commands {
+                if let Some(command::Kind::Publish(_) | command::Kind::Chunk(_)) = command.kind {
+                    let message = format!(
+                        "the disk of node {node} is nearly full; publishing resumes once it has room"
+                    );
+                    *command = command::Kind::Refused(refusal(Reason::DiskLow, message)).into();
+                }
+            }
+        }
+        self.push(from, step::Kind::Submit(submit));
+    }
+
+    pub fn end_sessions_of_the_gone(&mut self, host: Host) {
+        if !std::mem::take(&mut self.check_sessions) {
+            return;
+        }
+        let peers = host.replica.peers();
+        for (store, session) in host.sessions.open_ones() {
+            let restarted = peers.heard.get(&store).is_some_and(|peer| peer.boot > session.boot);
+            if (restarted || peers.presence(store) == Presence::Gone) && self.changing.insert(store) {
+                self.push(store, step::Kind::EndSession(session.id));
+            }
+        }
+    }
+
+    pub fn propose(&mut self, replica: &mut Replica, cx: &Context) {
+        if !replica.takes_proposals() {
+            return;
+        }
+        let mut steps = self.steps.drain(..).peekable();
+        while let Some(first) = steps.next() {
+            let mut bytes = first.encoded_len();
+            let mut proposal = Proposal { time_ms: cx.unix_ms, steps: vec![first] };
+            while let Some(step) = steps.next_if(|step| {
+                bytes += step.encoded_len();
+                bytes <= cx.limits.entry_bytes
+            }) {
+                proposal.steps.push(step);
+            }
+            replica.propose(proposal.encode_to_vec());
+        }
+    }
+
+    pub fn reply(&mut self, host: Host, service: &impl Service, cx: &mut Context) {
+        for store in std::mem::take(&mut self.to_welcome) {
+            let Some(session) = host.sessions.get(store) else { continue };
+            self.to_confirm.remove(&store);
+            let welcome = Welcome {
+                applied: Some(session.applied(service.revision())),
+                expected_sequence: *self.expected(store, session),
+                consumers: service.consumers_of(store),
+            };
+            host.reply(store, session.boot, to_router::Body::Welcome(welcome), cx);
+        }
+        for store in std::mem::take(&mut self.to_confirm) {
+            let Some(session) = host.sessions.get(store) else { continue };
+            host.reply(
+                store,
+                session.boot,
+                to_router::Body::Applied(session.applied(service.revision())),
+                cx,
+            );
+        }
+    }
+}
+
+fn node_low_on_disk(replica: &Replica) -> Option<&str> {
+    let members = replica.roster().members().filter_map(|(_, store)| replica.peers().heard.get(&store));
+    members
+        .filter(|peer| peer.disk_low && peer.presence == Presence::Up)
+        .map(|peer| peer.node.name.as_str())
+        .next()
+}

@@ -1,0 +1,298 @@
+//! One node's part in a replicated service: a replica, the sessions of those who send it commands, and the
+//! service itself.
+//!
+//! A router says hello to all members, and the leader welcomes it with a session and the sequence number
+//! that it expects. The router sends commands from there. Each is logged with its number, so whichever
+//! leader applies it can tell a repeat. The leader confirms by sending the number that it has applied up to.
+
+mod desk;
+mod service;
+mod sessions;
+
+use std::collections::BTreeMap;
+
+use bytes::Bytes;
+use prost::Message;
+use quayside_protocol::internal::{
+    Intent, Proposal, Reason, Settled, Submit, catalog_command, command, step, to_group,
+};
+use quayside_storage::{Error, Op, checkpoint};
+use raft::eraftpb::Entry;
+
+use self::desk::Desk;
+pub use self::service::{Applying, Host, Service};
+pub use self::sessions::{Session, Sessions};
+use crate::disk::Ticket;
+use crate::encoded::Encoded;
+use crate::replica::{Image, Progress, Replica, Stored};
+use crate::router::Request;
+use crate::{
+    Address, CATALOG, Context, Effect, Event, Limits, Machine, NO_CLIENT, StoreId, earliest, refusal,
+};
+
+pub struct Group<S> {
+    replica: Replica,
+    sessions: Sessions,
+    service: S,
+    /// Set while this replica serves.
+    desk: Option<Desk>,
+    /// The boots of routers that said hello while there was no desk.
+    seekers: BTreeMap<StoreId, u64>,
+    intent: Intent,
+    intent_awaited: bool,
+    checkpoint_size: usize,
+    /// A checkpoint would let something be deleted.
+    untidy: bool,
+    retired: bool,
+}
+
+fn decode_state<S: Service>(state: &[u8]) -> Result<(Sessions, S), Error> {
+    let (sessions, state) = if state.is_empty() { Default::default() } else { checkpoint::decode(state)? };
+    Ok((sessions, S::new(state)))
+}
+
+impl<S: Service> Group<S> {
+    pub fn first_state(state: &S::State) -> Bytes {
+        checkpoint::encode(&(Sessions::default(), state))
+    }
+
+    pub fn new(stored: Stored, limits: &Limits) -> Result<Group<S>, Error> {
+        let (sessions, service) = decode_state(&stored.image().state)?;
+        Ok(Group {
+            checkpoint_size: stored.image().state.len(),
+            replica: Replica::new(stored, limits),
+            sessions,
+            service,
+            desk: None,
+            seekers: BTreeMap::new(),
+            intent: Intent::default(),
+            intent_awaited: false,
+            untidy: false,
+            retired: false,
+        })
+    }
+
+    pub fn replica(&self) -> &Replica {
+        &self.replica
+    }
+
+    pub fn service(&self) -> &S {
+        &self.service
+    }
+
+    /// The state as of the last applied entry.
+    pub fn image(&self) -> Image {
+        self.replica.image(self.encode_state())
+    }
+
+    fn encode_state(&self) -> Bytes {
+        checkpoint::encode(&(&self.sessions, self.service.state()))
+    }
+
+    fn receive(&mut self, from: StoreId, body: to_group::Body, cx: &mut Context) {
+        let Some(body) = self.replica.receive(from, body, cx) else { return self.check_desk() };
+        let host = Host { replica: &self.replica, sessions: &self.sessions };
+        match (body, &mut self.desk) {
+            (to_group::Body::Hello(boot), Some(desk)) => desk.hello(from, boot, host),
+            (to_group::Body::Hello(boot), None) => drop(self.seekers.insert(from, boot)),
+            (to_group::Body::Submit(submit), Some(desk)) => desk.submit(from, submit, host),
+            (to_group::Body::Query(query), Some(_)) => self.service.query(from, query, host, cx),
+            (to_group::Body::Credit(credit), Some(_))
+                if self.sessions.get(from).is_some_and(|session| session.id == credit.session) =>
+            {
+                self.service.credit(from, credit);
+            }
+            _ => {}
+        }
+    }
+
+    fn check_desk(&mut self) {
+        let serving = self.replica.is_serving();
+        self.desk.take_if(|desk| !serving || desk.term != self.replica.term());
+        if serving && self.desk.is_none() {
+            tracing::debug!(group = self.replica.keys().group, term = self.replica.term(), "leading");
+            let host = Host { replica: &self.replica, sessions: &self.sessions };
+            let desk = self.desk.insert(Desk::new(host));
+            for (store, boot) in std::mem::take(&mut self.seekers) {
+                desk.hello(store, boot, host);
+            }
+        }
+    }
+
+    fn advance(&mut self, Progress { installed, committed }: Progress, cx: &mut Context) {
+        if let Some(image) = installed {
+            match decode_state(&image.state) {
+                Ok(state) => (self.sessions, self.service) = state,
+                Err(error) => return cx.effects.push(Effect::Damaged(error.to_string())),
+            }
+        }
+        let mut ops = Vec::new();
+        for entry in committed {
+            self.untidy = true;
+            if self.replica.apply(&entry) {
+                self.apply(&entry, &mut ops, cx);
+            }
+        }
+        cx.write_behind(ops);
+    }
+
+    fn apply(&mut self, entry: &Entry, ops: &mut Vec<Op>, cx: &Context) {
+        let proposal = Proposal::decode(entry.data.clone()).expect("a leader encoded it");
+        let time_ms = self.sessions.time_ms.max(proposal.time_ms);
+        self.sessions.time_ms = time_ms;
+        let mut entry =
+            Applying { index: entry.index, time_ms, data: &entry.data, keys: self.replica.keys(), ops };
+        for step in proposal.steps {
+            match step.kind {
+                Some(step::Kind::Submit(submit)) => self.apply_submit(step.store, submit, &mut entry),
+                Some(step::Kind::Intent(intent)) => self.replica.intend(&intent),
+                Some(step::Kind::OpenBoot(boot)) => {
+                    if self.sessions.open(step.store, boot, entry.index) {
+                        self.service.end_session(step.store, true);
+                    }
+                    self.session_changed(step.store, cx);
+                }
+                Some(step::Kind::EndSession(id)) => {
+                    if let Some(session) = self.sessions.get_mut(step.store, id) {
+                        session.ended_ms = Some(time_ms);
+                        self.service.end_session(step.store, false);
+                    }
+                    self.session_changed(step.store, cx);
+                }
+                None => {}
+            }
+        }
+        self.service.end_entry(&mut entry, cx);
+    }
+
+    fn session_changed(&mut self, store: StoreId, cx: &Context) {
+        for expired in self.sessions.expire(cx.limits.session_expiry_ms) {
+            self.service.end_session(expired, true);
+        }
+        if let Some(desk) = &mut self.desk {
+            desk.session_changed(store);
+        }
+    }
+
+    fn apply_submit(&mut self, store: StoreId, submit: Submit, entry: &mut Applying) {
+        let Some(session) = self.sessions.get_mut(store, submit.session) else { return };
+        let revived = session.ended_ms.take().is_some();
+        session.refusals.retain(|&sequence, _| sequence >= submit.answered);
+        for (command, sequence) in submit.commands.into_iter().zip(submit.first_sequence..) {
+            if sequence != session.next_sequence {
+                continue;
+            }
+            session.next_sequence += 1;
+            let result = match command.kind {
+                Some(command::Kind::Refused(refusal)) => Err(refusal),
+                Some(kind) => self.service.apply(store, kind, entry),
+                None => Err(refusal(Reason::Invalid, "this version of Quayside does not know the command")),
+            };
+            if let Err(refusal) = result {
+                session.refusals.insert(sequence, Encoded::new(&refusal));
+            }
+        }
+        if let Some(desk) = &mut self.desk {
+            desk.to_confirm.insert(store);
+            desk.check_sessions |= revived;
+        }
+    }
+
+    fn lead(&mut self, cx: &mut Context) {
+        self.check_desk();
+        let Some(desk) = &mut self.desk else { return };
+        desk.end_sessions_of_the_gone(Host { replica: &self.replica, sessions: &self.sessions });
+        let version = self.intent.version;
+        if version > self.replica.roster().intent_version().max(desk.intent_proposed) {
+            desk.intent_proposed = version;
+            desk.push(cx.store, step::Kind::Intent(self.intent.clone()));
+        }
+        desk.propose(&mut self.replica, cx);
+        self.replica.reconcile();
+        let unreported = self.intent_awaited && desk.intent_reported < version;
+        if unreported && self.replica.roster().intent_version() == version && self.replica.has_settled() {
+            desk.intent_reported = version;
+            let settled =
+                catalog_command::Change::Settled(Settled { group: self.replica.keys().group, version });
+            cx.request(NO_CLIENT, CATALOG, Request::one(0, settled.into()));
+        }
+    }
+
+    /// A large state is stored less often, so that checkpoints stay a fixed share of all writing.
+    fn checkpoint_if_due(&mut self, cx: &mut Context) {
+        let due_bytes = cx.limits.checkpoint_bytes.max(4 * self.checkpoint_size as u64);
+        if self.replica.bytes_since_checkpoint() < due_bytes && !(self.untidy && self.replica.is_asleep()) {
+            return;
+        }
+        let host = Host { replica: &self.replica, sessions: &self.sessions };
+        let pins = self.replica.may_trim().then(|| self.service.pins(host, cx));
+        let mut ops = if pins.is_some() { self.service.dead_rows(host) } else { Vec::new() };
+        let state = self.encode_state();
+        self.checkpoint_size = state.len();
+        self.untidy = false;
+        ops.extend(self.replica.checkpoint(state, pins.as_ref(), &cx.limits));
+        cx.write_behind(ops);
+    }
+
+    fn retire(&mut self, cx: &mut Context) {
+        let group = self.replica.keys().group;
+        self.retired = true;
+        cx.write_behind(self.replica.retire());
+        cx.effects.push(Effect::Stop(Address::Group(group)));
+        cx.tell(Address::Supervisor, Event::Retired(group));
+    }
+}
+
+impl<S: Service> Machine for Group<S> {
+    fn handle(&mut self, event: Event, cx: &mut Context) {
+        match event {
+            _ if self.retired => {}
+            Event::ToGroup(from, body) => self.receive(from, body, cx),
+            Event::Disk(ticket, rows) if ticket.replica == self.replica.id() => {
+                if let Some((purpose, rows)) = self.replica.disk_done(ticket.purpose, rows, cx) {
+                    let host = Host { replica: &self.replica, sessions: &self.sessions };
+                    self.untidy |= self.service.read_done(Ticket { purpose, ..ticket }, rows, host, cx);
+                }
+            }
+            Event::Peers(peers) => {
+                self.replica.set_peers(peers);
+                if let Some(desk) = &mut self.desk {
+                    desk.check_sessions = true;
+                }
+            }
+            Event::Intent { intent, awaited } => (self.intent, self.intent_awaited) = (intent, awaited),
+            Event::Retire => self.retire(cx),
+            _ => {}
+        }
+    }
+
+    fn flush(&mut self, cx: &mut Context) -> Option<u64> {
+        if self.retired {
+            return None;
+        }
+        // Ticking comes after the first round, as a replica with writes or entries to apply does not tick.
+        for round in 0..2 {
+            if round == 1 {
+                self.replica.tick(cx);
+            }
+            self.lead(cx);
+            while let Some(progress) = self.replica.poll(cx) {
+                self.advance(progress, cx);
+                self.lead(cx);
+            }
+        }
+        if self.replica.wants_transfer() {
+            let pins = self.service.pins(Host { replica: &self.replica, sessions: &self.sessions }, cx);
+            self.replica.start_transfers(self.encode_state(), &pins.entries, cx);
+        }
+        let (host, mut stuck) = (Host { replica: &self.replica, sessions: &self.sessions }, Vec::new());
+        let deadline = self.service.flush(host, &mut stuck, cx);
+        if let Some(desk) = &mut self.desk {
+            desk.to_welcome.extend(stuck);
+            desk.reply(host, &self.service, cx);
+        }
+        self.checkpoint_if_due(cx);
+        self.replica.evict(self.service.first_wanted_entry(), &cx.limits);
+        earliest(deadline, self.replica.deadline())
+    }
+}

@@ -1,0 +1,138 @@
+//! Which messages exist, and where in the log each one lies.
+//!
+//! The newest spans are in the state. Once they fill a page, they move to a row of their own, and the state
+//! keeps a few numbers about it. So a backlog costs memory by the page, not by the message.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+
+use prost::Message;
+use quayside_protocol::internal::{IndexPage, Span};
+use quayside_storage::keys::Table;
+use quayside_storage::{Family, Op};
+use rangemap::RangeSet;
+use serde::{Deserialize, Serialize};
+
+use crate::group::Applying;
+
+/// Bytes of one log entry.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub(super) struct Place {
+    pub entry: u64,
+    pub offset: u32,
+    pub length: u32,
+}
+
+/// Consecutive messages in one place. With a count of 0, a leading piece of the message `first_id`.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub(super) struct Stretch {
+    pub first_id: u64,
+    pub count: u32,
+    pub place: Place,
+}
+
+impl Stretch {
+    pub fn ids(&self) -> Range<u64> {
+        self.first_id..self.first_id + u64::from(self.count.max(1))
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+pub(super) struct Page {
+    pub end_id: u64,
+    pub entries: Range<u64>,
+    pub bytes: u64,
+}
+
+#[derive(Default, Serialize, Deserialize)]
+pub(super) struct Index {
+    next_id: u64,
+    /// Ready, checked out or rejected.
+    pub live: RangeSet<u64>,
+    /// By first id.
+    pub pages: BTreeMap<u64, Page>,
+    pub open: Vec<Stretch>,
+}
+
+impl Index {
+    pub fn add(&mut self, pieces: Vec<Place>, place: Place, count: u32) -> Range<u64> {
+        let first_id = self.next_id;
+        self.next_id += u64::from(count);
+        self.open.extend(pieces.into_iter().map(|place| Stretch { first_id, count: 0, place }));
+        self.open.push(Stretch { first_id, count, place });
+        self.live.insert(first_id..self.next_id);
+        first_id..self.next_id
+    }
+
+    /// Each message below this id has left the queue.
+    pub fn floor(&self) -> u64 {
+        self.live.first().map_or(self.next_id, |ids| ids.start)
+    }
+
+    pub fn seal_if_full(&mut self, page_spans: usize, entry: &mut Applying) {
+        if self.live.is_empty() {
+            self.open.clear();
+        }
+        if self.open.len() < page_spans {
+            return;
+        }
+        // In a queue that keeps up, most are dead by now, and no page is ever written.
+        self.open.retain(|stretch| self.live.overlaps(&stretch.ids()));
+        if self.open.len() <= page_spans / 2 {
+            return;
+        }
+        let stretches = std::mem::take(&mut self.open);
+        let first_id = stretches[0].first_id;
+        let first_entry = stretches.iter().map(|stretch| stretch.place.entry).min().unwrap_or(entry.index);
+        let bytes = stretches.iter().map(|stretch| u64::from(stretch.place.length)).sum();
+        self.pages
+            .insert(first_id, Page { end_id: self.next_id, entries: first_entry..entry.index + 1, bytes });
+        let spans = stretches.into_iter().map(|Stretch { first_id, count, place }| Span {
+            first_id,
+            count,
+            entry: place.entry,
+            offset: place.offset,
+            length: place.length,
+        });
+        let page = IndexPage { spans: spans.collect() }.encode_to_vec();
+        entry.ops.push(Op::Put(Family::State, entry.keys.row(Table::IndexPages, first_id), page.into()));
+    }
+
+    /// Returns the first ids of the pages that have no live message left, and forgets them.
+    pub fn drop_dead_pages(&mut self, touched: Range<u64>) -> Vec<u64> {
+        let start = self.page_of(touched.start).unwrap_or(touched.start);
+        let dead = self
+            .pages
+            .extract_if(start..touched.end, |&first, page| !self.live.overlaps(&(first..page.end_id)));
+        dead.map(|(first_id, _)| first_id).collect()
+    }
+
+    /// The first id of the page that has this message. `None` if it is in no sealed page.
+    pub fn page_of(&self, id: u64) -> Option<u64> {
+        self.pages
+            .range(..=id)
+            .next_back()
+            .filter(|(_, page)| id < page.end_id)
+            .map(|(&first_id, _)| first_id)
+    }
+
+    pub fn live_count(&self, ids: Range<u64>) -> u64 {
+        self.live.overlapping(&ids).map(|live| live.end.min(ids.end) - live.start.max(ids.start)).sum()
+    }
+}
+
+/// Finds piece number `part` of a message, or the stretch that holds it whole.
+pub(super) fn find(stretches: &[Stretch], id: u64, part: u32) -> Option<Stretch> {
+    let first = stretches.partition_point(|stretch| stretch.ids().end <= id);
+    stretches.get(first + part as usize).filter(|stretch| stretch.ids().contains(&id)).copied()
+}
+
+pub(super) fn decode_page(row: &[u8]) -> Option<Vec<Stretch>> {
+    let spans = IndexPage::decode(row).ok()?.spans.into_iter();
+    let stretch = |Span { first_id, count, entry, offset, length }| Stretch {
+        first_id,
+        count,
+        place: Place { entry, offset, length },
+    };
+    Some(spans.map(stretch).collect())
+}

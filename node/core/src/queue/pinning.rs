@@ -1,0 +1,72 @@
+//! Works out which log entries still hold a live message.
+
+use std::collections::BTreeMap;
+
+use quayside_storage::Row;
+use quayside_storage::keys::Table;
+use rangemap::RangeSet;
+
+use super::QueueState;
+use super::index::{Index, Stretch, decode_page};
+use crate::Context;
+use crate::disk::Purpose;
+use crate::group::Host;
+use crate::replica::Pins;
+
+/// Bounds the reads that one checkpoint starts.
+const READS_MAX: usize = 16;
+
+/// A partly consumed page pins all its entries until it is read, and then only those that were live. Messages
+/// never come back to life, so what was read stays safe to use.
+#[derive(Default)]
+pub(super) struct Pinning {
+    /// By page: how many of its messages were live, and what they pinned.
+    read: BTreeMap<u64, (u64, Pins)>,
+}
+
+fn pin_live(stretches: &[Stretch], index: &Index) -> Pins {
+    let live = stretches.iter().filter(|stretch| index.live.overlaps(&stretch.ids()));
+    let mut pins = Pins::default();
+    for Stretch { place, .. } in live {
+        pins.entries.insert(place.entry..place.entry + 1);
+        pins.bytes += u64::from(place.length);
+    }
+    pins
+}
+
+impl Pinning {
+    pub fn pins(&mut self, state: &QueueState, host: Host, cx: &mut Context) -> Pins {
+        let index = &state.index;
+        self.read.retain(|first_id, _| index.pages.contains_key(first_id));
+        let mut pins = pin_live(&index.open, index);
+        let uploading: RangeSet<u64> =
+            state.uploads.values().flatten().map(|it| it.entry..it.entry + 1).collect();
+        pins.entries.extend(uploading);
+        let mut reads = 0;
+        for (&first_id, page) in &index.pages {
+            let known_live = if let Some((live, read)) = self.read.get(&first_id) {
+                pins.entries.extend(read.entries.iter().cloned());
+                pins.bytes += read.bytes;
+                *live
+            } else {
+                pins.entries.insert(page.entries.clone());
+                pins.bytes += page.bytes;
+                page.end_id - first_id
+            };
+            if reads < READS_MAX && index.live_count(first_id..page.end_id) < known_live {
+                reads += 1;
+                let scan = host.replica.keys().scan_rows(Table::IndexPages, first_id..first_id + 1, 1);
+                cx.read(scan, host.replica.ticket(Purpose::PageToTrim { first_id }));
+            }
+        }
+        pins
+    }
+
+    /// Returns whether the page was of use. A transfer or a checkpoint may have deleted it meanwhile.
+    pub fn page_read(&mut self, first_id: u64, rows: &[Row], index: &Index) -> bool {
+        let stretches = rows.first().and_then(|(_, row)| decode_page(row));
+        let Some((stretches, page)) = stretches.zip(index.pages.get(&first_id)) else { return false };
+        self.read.insert(first_id, (index.live_count(first_id..page.end_id), pin_live(&stretches, index)));
+        true
+    }
+}

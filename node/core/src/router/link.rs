@@ -1,0 +1,181 @@
+//! This node's session with one group.
+
+use std::collections::BTreeMap;
+
+use quayside_protocol::internal::{
+    Applied, Query, Reason, Subscribe, ToRouter, Welcome, command, to_group, to_router,
+};
+
+use super::inlet::Inlet;
+use super::outbox::Outbox;
+use super::{Notice, Request};
+use crate::{ClientId, Context, GroupId, NO_CLIENT, StoreId, refusal};
+
+/// In retry times. A consumer that only waits would otherwise never learn that its session was ended.
+const IDLE_HELLO_RETRIES: u32 = 16;
+
+#[derive(Default)]
+pub(super) struct Link {
+    /// 0 until the first welcome.
+    session: u64,
+    leader: Option<StoreId>,
+    term: u64,
+    outbox: Outbox,
+    inlets: BTreeMap<ClientId, Inlet>,
+    next_consumer: u64,
+    /// Each client's last query, and whether the present leader has been sent it.
+    queries: BTreeMap<ClientId, (Query, bool)>,
+    /// Retry times since a request began to wait, or since the last progress.
+    quiet_retries: u32,
+    greeted: bool,
+}
+
+impl Link {
+    fn is_waiting(&self) -> bool {
+        !self.outbox.is_empty() || !self.queries.is_empty()
+    }
+
+    pub fn is_busy(&self) -> bool {
+        self.is_waiting() || !self.inlets.is_empty()
+    }
+
+    pub fn request(&mut self, client: ClientId, request: Request, cx: &mut Context) {
+        if !self.is_waiting() && !matches!(request, Request::Taken { .. }) {
+            self.quiet_retries = 0;
+        }
+        match request {
+            Request::Submit { ticket, commands } if commands.is_empty() => {
+                cx.notify(client, Notice::Done { ticket, result: Ok(0) });
+            }
+            Request::Submit { ticket, commands } => drop(self.outbox.push(client, ticket, commands)),
+            Request::Subscribe { prefetch, sink_version } => {
+                self.cancel(client);
+                self.next_consumer += 1;
+                let subscribe = Subscribe { consumer: self.next_consumer, prefetch, sink_version };
+                let sequence =
+                    self.outbox.push(NO_CLIENT, 0, vec![command::Kind::Subscribe(subscribe).into()]);
+                self.inlets.insert(client, Inlet::new(self.next_consumer, sequence));
+            }
+            Request::Taken { consumer, cost } => {
+                if let Some(inlet) = self.inlets.get_mut(&client).filter(|inlet| inlet.consumer == consumer) {
+                    inlet.taken(cost);
+                }
+            }
+            Request::Query { ticket, question } => {
+                self.queries.insert(
+                    client,
+                    (Query { boot: cx.boot, ticket, client, question: Some(question) }, false),
+                );
+            }
+            Request::Close => {
+                self.queries.remove(&client);
+                self.cancel(client);
+            }
+        }
+    }
+
+    fn cancel(&mut self, client: ClientId) {
+        if let Some(inlet) = self.inlets.remove(&client) {
+            self.outbox.push(NO_CLIENT, 0, vec![command::Kind::Cancel(inlet.consumer).into()]);
+        }
+    }
+
+    /// Confirmations and deliveries tell of committed state, so they hold even from a deposed leader.
+    pub fn receive(&mut self, from: StoreId, message: ToRouter, cx: &mut Context) {
+        match message.body {
+            Some(to_router::Body::Welcome(welcome)) if message.term >= self.term => {
+                self.welcome(from, message.term, welcome, cx);
+            }
+            Some(to_router::Body::Applied(applied)) if applied.session == self.session => {
+                self.confirm(applied, cx)
+            }
+            Some(to_router::Body::Deliver(deliver)) if deliver.session == self.session => {
+                let inlet = self.inlets.iter_mut().find(|(_, inlet)| inlet.consumer == deliver.consumer);
+                if let Some((client, notice)) =
+                    inlet.and_then(|(&client, inlet)| Some((client, inlet.receive(deliver)?)))
+                {
+                    cx.notify(client, notice);
+                }
+            }
+            Some(to_router::Body::Answer(answer))
+                if self
+                    .queries
+                    .get(&answer.client)
+                    .is_some_and(|(query, _)| query.ticket == answer.ticket) =>
+            {
+                self.queries.remove(&answer.client);
+                if self.outbox.is_empty() {
+                    self.quiet_retries = 0;
+                }
+                cx.notify(answer.client, Notice::Answer(answer));
+            }
+            _ => {}
+        }
+    }
+
+    fn confirm(&mut self, applied: Applied, cx: &mut Context) {
+        if !applied.refusals.is_empty() {
+            self.end_consumers(|inlet| applied.refusals.contains_key(&inlet.subscribed_at), cx);
+        }
+        if self.outbox.confirm(applied, cx) {
+            self.quiet_retries = 0;
+        }
+    }
+
+    fn welcome(&mut self, from: StoreId, term: u64, welcome: Welcome, cx: &mut Context) {
+        let Some(applied) = welcome.applied.filter(|applied| applied.session >= self.session) else { return };
+        if self.session != 0 && applied.session > self.session {
+            let message = "this node was out of touch for so long that the queue forgot what it had sent";
+            self.outbox.abandon(&refusal(Reason::OutcomeUnknown, message), cx);
+            self.end_consumers(|_| true, cx);
+        }
+        (self.session, self.leader, self.term) = (applied.session, Some(from), term);
+        let next = applied.next_sequence;
+        self.end_consumers(
+            |inlet| inlet.subscribed_at < next && !welcome.consumers.contains(&inlet.consumer),
+            cx,
+        );
+        self.confirm(applied, cx);
+        self.outbox.resend_from(welcome.expected_sequence);
+        self.inlets.values_mut().for_each(|inlet| inlet.must_rewind = true);
+        self.queries.values_mut().for_each(|(_, sent)| *sent = false);
+        self.quiet_retries = 0;
+    }
+
+    fn end_consumers(&mut self, ended: impl Fn(&Inlet) -> bool, cx: &mut Context) {
+        for (client, inlet) in self.inlets.extract_if(.., |_, inlet| ended(inlet)) {
+            cx.notify(client, Notice::Ended { consumer: inlet.consumer });
+        }
+    }
+
+    /// Counts one retry time. Returns whether to look for the leader.
+    pub fn is_overdue(&mut self) -> bool {
+        self.quiet_retries += 1;
+        if self.is_waiting() {
+            return self.quiet_retries > 1;
+        }
+        !self.inlets.is_empty() && self.quiet_retries.is_multiple_of(IDLE_HELLO_RETRIES)
+    }
+
+    /// Returns whether to look for the leader.
+    pub fn send(&mut self, group: GroupId, cx: &mut Context) -> bool {
+        let Some(leader) = self.leader else {
+            return self.is_busy() && !std::mem::replace(&mut self.greeted, true);
+        };
+        while let Some(submit) = self.outbox.next_submit(self.session, &cx.limits) {
+            cx.send_to_group(leader, group, to_group::Body::Submit(submit));
+        }
+        let subscribed =
+            self.inlets.values_mut().filter(|inlet| inlet.subscribed_at < self.outbox.first_sequence());
+        for inlet in subscribed {
+            if let Some(credit) = inlet.credit(self.session, cx.limits.credit_bytes) {
+                cx.send_to_group(leader, group, to_group::Body::Credit(credit));
+            }
+        }
+        for (query, sent) in self.queries.values_mut().filter(|(_, sent)| !sent) {
+            *sent = true;
+            cx.send_to_group(leader, group, to_group::Body::Query(query.clone()));
+        }
+        false
+    }
+}

@@ -1,0 +1,123 @@
+//! Takes this node's requests to each group's leader, wherever that is, until they are answered.
+//!
+//! Clients see no failover: each command takes effect once and in order, and each delivery arrives once.
+//! They must bound what they have outstanding, since the router keeps all of it.
+
+mod inlet;
+mod link;
+mod outbox;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use quayside_protocol::internal::{Answer, Command, Parcel, Refusal, command, query::Question, to_group};
+
+use self::link::Link;
+use crate::catalog::Catalog;
+use crate::{Context, Event, GroupId, Machine};
+
+#[derive(Debug)]
+pub enum Request {
+    /// Answered with one `Notice::Done`, which holds the first refusal.
+    Submit { ticket: u64, commands: Vec<Command> },
+    /// Replaces the client's consumer of this queue. `sink_version` is 0 except for parsers.
+    Subscribe { prefetch: u32, sink_version: u32 },
+    /// A delivery no longer takes up memory here.
+    Taken { consumer: u64, cost: u64 },
+    /// Replaces the client's unanswered query to this group.
+    Query { ticket: u64, question: Question },
+    /// Ends the client's consumer and its query. Its commands go on.
+    Close,
+}
+
+impl Request {
+    pub fn one(ticket: u64, command: command::Kind) -> Request {
+        Request::Submit { ticket, commands: vec![command.into()] }
+    }
+}
+
+#[derive(Debug)]
+pub enum Notice {
+    /// `Ok` holds the catalog's revision, for a command to the catalog.
+    Done {
+        ticket: u64,
+        result: Result<u64, Refusal>,
+    },
+    /// Whole messages. Each message with an id below `floor` has left the queue.
+    Delivered {
+        consumer: u64,
+        parcels: Vec<Parcel>,
+        cost: u64,
+        floor: u64,
+    },
+    /// What the consumer held goes to others.
+    Ended {
+        consumer: u64,
+    },
+    Answer(Box<Answer>),
+}
+
+#[derive(Default)]
+pub struct Router {
+    catalog: Arc<Catalog>,
+    links: BTreeMap<GroupId, Link>,
+    touched: BTreeSet<GroupId>,
+    busy: BTreeSet<GroupId>,
+    retry_ms: Option<u64>,
+}
+
+fn say_hello(catalog: &Catalog, group: GroupId, cx: &mut Context) {
+    for store in catalog.possible_leaders(group) {
+        cx.send_to_group(store, group, to_group::Body::Hello(cx.boot));
+    }
+}
+
+impl Machine for Router {
+    fn handle(&mut self, event: Event, cx: &mut Context) {
+        match event {
+            Event::Request(client, group, request) => {
+                self.links.entry(group).or_default().request(client, request, cx);
+                self.touched.insert(group);
+            }
+            Event::ToRouter(from, group, message) if message.boot == cx.boot => {
+                if let Some(link) = self.links.get_mut(&group) {
+                    link.receive(from, message, cx);
+                    self.touched.insert(group);
+                }
+            }
+            Event::Catalog { catalog, .. } => {
+                // A request for a new queue may come before the queue has members.
+                let before = std::mem::replace(&mut self.catalog, catalog);
+                for &group in self.busy.iter().filter(|&&group| before.possible_leaders(group).is_empty()) {
+                    say_hello(&self.catalog, group, cx);
+                }
+            }
+            _ => {}
+        }
+    }
+
+    fn flush(&mut self, cx: &mut Context) -> Option<u64> {
+        while let Some(group) = self.touched.pop_first() {
+            let link = self.links.get_mut(&group).expect("links are never dropped");
+            if link.send(group, cx) {
+                say_hello(&self.catalog, group, cx);
+            }
+            if link.is_busy() {
+                self.busy.insert(group);
+            }
+        }
+        if self.retry_ms.take_if(|due| cx.now_ms >= *due).is_some() {
+            self.busy.retain(|&group| {
+                let link = self.links.get_mut(&group).expect("links are never dropped");
+                if link.is_overdue() {
+                    say_hello(&self.catalog, group, cx);
+                }
+                link.is_busy()
+            });
+        }
+        if !self.busy.is_empty() {
+            self.retry_ms.get_or_insert(cx.now_ms + cx.limits.retry_ms);
+        }
+        self.retry_ms
+    }
+}
