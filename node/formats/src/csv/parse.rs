@@ -1,0 +1,146 @@
+//! Splits a batch into cells, and sets aside the records that are no rows.
+
+use bytes::Bytes;
+use memchr::memchr;
+
+use super::Shape;
+use super::scan::{Dialect, Extent, Quoting, is_blank};
+use crate::column::Column;
+use crate::records::{Place, Records, Rows, name_cell};
+
+const BROKEN_QUOTE: &str = "a quoted field is not closed, or has text after its closing quote; \
+                            double the quotes inside fields, or set quote=none";
+const CONTINUED_LINE: &str = "this is the rest of a line that was read when the file ended there; \
+                              check the row before it";
+
+/// Where in its file a batch begins.
+#[derive(Clone, Copy)]
+pub(crate) struct Start {
+    pub line: u64,
+    pub mid_line: bool,
+}
+
+pub(crate) fn parse<'a>(
+    data: &'a Bytes,
+    shape: &Shape,
+    columns: &'a [Column],
+    start: Start,
+    rows_expected: usize,
+) -> Records<'a> {
+    let text = simdutf8::basic::from_utf8(data).ok().filter(|_| shape.charset.reads_utf8());
+    let rows = Rows::new(text.unwrap_or_default(), columns.len(), rows_expected);
+    let mut records = Records { columns, failed: Vec::new(), filtered: 0, rows, places: Vec::new(), data };
+    let check_cells = memchr(0, data).is_some() || columns.iter().any(|column| column.declared);
+    let units = shape.charset.units(data);
+    let mut delimiters = Vec::new();
+    let (mut position, mut line) = (0, start.line);
+    while position < units.len() {
+        let extent = shape.dialect.scan(&units, position, true, &mut delimiters).expect("the batch is complete");
+        if !is_blank(&units[position..extent.end]) {
+            let place = Place { line, bytes: shape.charset.byte_range(position..extent.end, data) };
+            let split = match text {
+                _ if start.mid_line && position == 0 => Err(CONTINUED_LINE.to_owned()),
+                _ if extent.quoting == Quoting::Broken => Err(BROKEN_QUOTE.to_owned()),
+                Some(text) => {
+                    split_in_place(text, position, extent, &delimiters, shape.dialect, &mut records.rows);
+                    Ok(())
+                }
+                None => split_decoded(&data[place.bytes.clone()], shape, &mut delimiters, &mut records.rows),
+            };
+            match split.and_then(|()| check_row(&mut records, shape, extent, check_cells)) {
+                Ok(Verdict::Row) => records.places.push(place),
+                Ok(Verdict::Empty) => records.filtered += 1,
+                Err(reason) => records.failed.push(place.failure(data, &reason)),
+            }
+            records.rows.keep_rows(records.places.len());
+        }
+        (position, line) = (extent.next, line + extent.lines);
+    }
+    records
+}
+
+#[inline]
+fn split_in_place(text: &str, mut start: usize, extent: Extent, delimiters: &[usize], dialect: Dialect, rows: &mut Rows) {
+    let simple = extent.quoting == Quoting::Simple && !dialect.trim;
+    for &end in delimiters.iter().chain([&extent.end]) {
+        if simple {
+            // An empty field's first byte is the one that ends it, which is no quote.
+            let quotes = usize::from(text.as_bytes().get(start).copied() == dialect.quote);
+            rows.push_span(start + quotes..end - quotes);
+        } else {
+            push_field(&text[start..end], dialect, rows);
+        }
+        start = end + 1;
+    }
+}
+
+/// Adds the cells of one record, in any encoding.
+pub(super) fn split_decoded(
+    record: &[u8],
+    shape: &Shape,
+    delimiters: &mut Vec<usize>,
+    rows: &mut Rows,
+) -> Result<(), String> {
+    let Some(text) = shape.charset.decode(record) else {
+        return Err(format!("it is not valid {}; if the file has another encoding, set `encoding`", shape.charset.name()));
+    };
+    let extent = shape.dialect.scan(text.as_bytes(), 0, true, delimiters).expect("the record is complete");
+    if extent.quoting == Quoting::Broken || extent.end < text.len() {
+        return Err(BROKEN_QUOTE.to_owned());
+    }
+    let extent = Extent { quoting: Quoting::Intricate, ..extent };
+    split_in_place(&text, 0, extent, delimiters, shape.dialect, rows);
+    Ok(())
+}
+
+fn push_field(field: &str, dialect: Dialect, rows: &mut Rows) {
+    let trimmed = field.trim_matches(' ');
+    let quote = dialect.quote.map(char::from);
+    match quote.and_then(|quote| Some((quote, trimmed.strip_prefix(quote)?.strip_suffix(quote)?))) {
+        // Quotes come in pairs here, so every other piece is the second of a pair.
+        Some((quote, inside)) => rows.push_pieces(inside.split_inclusive(quote).step_by(2)),
+        None => rows.push_pieces([if dialect.trim { trimmed } else { field }]),
+    }
+}
+
+enum Verdict {
+    Row,
+    Empty,
+}
+
+/// Judges the cells that were just added.
+#[inline]
+fn check_row(records: &mut Records, shape: &Shape, extent: Extent, check_cells: bool) -> Result<Verdict, String> {
+    let (row, width) = (records.places.len(), records.columns.len());
+    let is_empty = |cell: &str| cell.trim_ascii().is_empty();
+    if records.rows.cells_after(row).all(is_empty) {
+        return Ok(Verdict::Empty);
+    }
+    let fields = records.rows.cells_after(row).len();
+    if fields != width
+        && (fields < width || fields > shape.fields_max || !records.rows.cells_after(row).skip(width).all(is_empty))
+    {
+        let hint = match extent.lines {
+            0 | 1 => String::new(),
+            lines => format!("; quotes join {lines} lines into this record"),
+        };
+        return Err(format!("the number of fields is {fields}, but the header has {width}{hint}"));
+    }
+    if let Some(null) = &shape.null {
+        records.rows.clear_word(row, null);
+    }
+    if check_cells {
+        let mut scratch = String::new();
+        for (column, cell) in records.columns.iter().zip(records.rows.cells_after(row)) {
+            if cell.contains('\0') {
+                return Err(format!("{} holds a NUL byte", name_cell(&column.name, cell)));
+            }
+            if column.declared
+                && let Err(misfit) = column.value(cell, column.kind.without_doubles(), &mut scratch)
+            {
+                return Err(format!("{} {misfit}", name_cell(&column.name, cell)));
+            }
+        }
+    }
+    Ok(Verdict::Row)
+}

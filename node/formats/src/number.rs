@@ -1,0 +1,274 @@
+//! Numbers as people write them, read without losing a digit.
+
+use serde::{Deserialize, Serialize};
+
+use crate::column::Misfit;
+
+/// A double holds any number of this many digits.
+pub(crate) const DOUBLE_DIGITS: usize = 15;
+const LENGTH_MAX: usize = 1000;
+const EXPONENT_MAX: u32 = 400;
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) enum DecimalMark {
+    Point,
+    Comma,
+    /// Nothing in the file decides: `1.234` is a decimal, and `1,234` is ambiguous.
+    LikelyPoint,
+    /// Nothing decides, and the file looks continental: both are ambiguous.
+    Unknown,
+}
+
+/// What may stand between thousands.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) enum Grouping {
+    None,
+    /// The other mark, an apostrophe or a no-break space.
+    Usual,
+    /// Plain spaces too, which otherwise suggest a telephone number.
+    Spaces,
+}
+
+/// A number in plain spelling: an optional minus, digits, and perhaps a point with more digits.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Number<'a> {
+    text: &'a str,
+    /// The point's index, or else the length.
+    point: usize,
+    spelling: Spelling,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Spelling {
+    Usual,
+    Scientific,
+    /// As likely a code, such as `+4930123` or `12E4`: a number only where the column is known to hold one.
+    Doubtful,
+}
+
+impl<'a> Number<'a> {
+    pub fn as_str(&self) -> &'a str {
+        self.text
+    }
+
+    pub fn is_negative(&self) -> bool {
+        self.text.starts_with('-')
+    }
+
+    /// The digits before the point.
+    pub fn whole(&self) -> &'a [u8] {
+        &self.text.as_bytes()[usize::from(self.is_negative())..self.point]
+    }
+
+    /// The digits after the point.
+    pub fn fraction(&self) -> &'a [u8] {
+        self.text.as_bytes().get(self.point + 1..).unwrap_or_default()
+    }
+
+    /// How many digits after the point it needs.
+    pub fn scale(&self) -> usize {
+        self.fraction().iter().rposition(|&digit| digit != b'0').map_or(0, |last| last + 1)
+    }
+
+    pub fn to_integer(&self) -> Option<i64> {
+        if self.scale() > 0 { None } else { self.text[..self.point].parse().ok() }
+    }
+
+    /// The nearest double, unless the number is beyond a double's range.
+    pub fn to_nearest_real(&self) -> Option<f64> {
+        let real: f64 = fast_float2::parse(self.text).ok()?;
+        (real.is_finite() && (real != 0.0 || self.scale() == 0)).then_some(real)
+    }
+
+    /// The double that prints as this number, if there is one.
+    pub fn to_exact_real(&self) -> Option<f64> {
+        let real = self.to_nearest_real()?;
+        let scale = self.scale();
+        if self.whole().len() + scale <= DOUBLE_DIGITS {
+            return Some(real);
+        }
+        let significant = &self.text[..self.point + scale + usize::from(scale > 0)];
+        let mut buffer = zmij::Buffer::new();
+        let shortest = buffer.format_finite(real);
+        if shortest == significant {
+            return Some(real);
+        }
+        let mut expanded = String::new();
+        write_real(real, 0, &mut expanded);
+        (expanded == significant).then_some(real)
+    }
+
+    pub(crate) fn spelling(&self) -> Spelling {
+        self.spelling
+    }
+}
+
+/// Appends the shortest plain spelling of a finite double that has at least `decimals` digits after the point.
+pub fn write_real(real: f64, decimals: usize, out: &mut String) {
+    let mut buffer = zmij::Buffer::new();
+    let mut scratch = String::new();
+    let shortest = buffer.format(real);
+    let Ok(number) = read(shortest, DecimalMark::Point, Grouping::None, &mut scratch) else {
+        return out.push_str(shortest);
+    };
+    let scale = number.scale();
+    out.push_str(&number.text[..number.point]);
+    if scale.max(decimals) > 0 {
+        out.push('.');
+        out.extend(number.fraction()[..scale].iter().map(|&digit| char::from(digit)));
+        out.extend(std::iter::repeat_n('0', decimals.saturating_sub(scale)));
+    }
+}
+
+#[inline]
+pub(crate) fn read<'a>(
+    cell: &'a str,
+    mark: DecimalMark,
+    grouping: Grouping,
+    scratch: &'a mut String,
+) -> Result<Number<'a>, Misfit> {
+    if let Some(point) = find_plain_point(cell.as_bytes())
+        && (point == cell.len() || matches!(mark, DecimalMark::Point | DecimalMark::LikelyPoint))
+    {
+        return Ok(Number { text: cell, point, spelling: Spelling::Usual });
+    }
+    let spelling = match mark {
+        DecimalMark::Point => respell(cell, '.', grouping, scratch)?,
+        DecimalMark::Comma => respell(cell, ',', grouping, scratch)?,
+        DecimalMark::LikelyPoint | DecimalMark::Unknown => respell_undecided(cell, grouping, scratch)?,
+    };
+    Ok(Number { text: scratch, point: scratch.find('.').unwrap_or(scratch.len()), spelling })
+}
+
+/// `None` unless the cell is in plain spelling already.
+#[inline]
+fn find_plain_point(cell: &[u8]) -> Option<usize> {
+    let start = usize::from(cell.first() == Some(&b'-'));
+    let digits = cell[start..].iter().take_while(|byte| byte.is_ascii_digit()).count();
+    if digits == 0 || (digits > 1 && cell[start] == b'0') || cell.len() > LENGTH_MAX {
+        return None;
+    }
+    let point = start + digits;
+    match &cell[point..] {
+        [] => Some(point),
+        [b'.', fraction @ ..] if !fraction.is_empty() && are_digits(fraction) => Some(point),
+        _ => None,
+    }
+}
+
+#[inline]
+fn are_digits(bytes: &[u8]) -> bool {
+    bytes.iter().all(u8::is_ascii_digit)
+}
+
+/// The decimal mark that this cell alone proves, if any.
+pub(crate) fn evidence(cell: &str, scratch: &mut String) -> Option<DecimalMark> {
+    let mut reads_with = |mark| respell(cell, mark, Grouping::Spaces, scratch).is_ok();
+    match (reads_with('.'), reads_with(',')) {
+        (true, false) => Some(DecimalMark::Point),
+        // Points alone prove nothing: 192.168.100.200 is an address.
+        (false, true) if cell.contains(',') => Some(DecimalMark::Comma),
+        _ => None,
+    }
+}
+
+fn respell_undecided(cell: &str, grouping: Grouping, out: &mut String) -> Result<Spelling, Misfit> {
+    if cell.contains([',', '.']) && respell(cell, ',', grouping, out).is_ok() {
+        return Err(Misfit::AmbiguousNumber);
+    }
+    respell(cell, '.', grouping, out)
+}
+
+/// Leaves the plain spelling in `out`.
+fn respell(cell: &str, mark: char, grouping: Grouping, out: &mut String) -> Result<Spelling, Misfit> {
+    if cell.len() > LENGTH_MAX {
+        return Err(Misfit::NotNumber);
+    }
+    let (negative, unusual_sign, unsigned) = split_sign(cell);
+    let (mantissa, exponent) = match unsigned.split_once(['e', 'E']) {
+        Some((mantissa, exponent)) => (mantissa, Some(exponent)),
+        None => (unsigned, None),
+    };
+    let (whole, fraction) = mantissa.split_once(mark).unwrap_or((mantissa, ""));
+    if !are_digits(fraction.as_bytes()) || (whole.is_empty() && fraction.is_empty()) {
+        return Err(Misfit::NotNumber);
+    }
+
+    out.clear();
+    out.extend(negative.then_some('-'));
+    let start = out.len();
+    push_whole(whole, grouping, out)?;
+    let whole_digits = out.len() - start;
+    out.push_str(fraction);
+    let shift = match exponent {
+        None => 0,
+        Some(exponent) => {
+            let shift = exponent.parse::<i32>().ok().filter(|shift| shift.unsigned_abs() <= EXPONENT_MAX);
+            shift.ok_or(Misfit::NotNumber)?
+        }
+    };
+    place_point(out, start, whole_digits as isize + shift as isize);
+
+    let bare_exponent = exponent.is_some_and(|exponent| !exponent.starts_with(['+', '-']));
+    Ok(if fraction.is_empty() && (unusual_sign || bare_exponent || mantissa.ends_with(mark)) {
+        Spelling::Doubtful
+    } else if exponent.is_some() {
+        Spelling::Scientific
+    } else {
+        Spelling::Usual
+    })
+}
+
+/// Whether it is negative, whether the sign is other than a leading minus, and the rest.
+fn split_sign(cell: &str) -> (bool, bool, &str) {
+    let in_brackets = || cell.strip_prefix('(')?.strip_suffix(')');
+    if let Some(rest) = cell.strip_prefix(['-', '\u{2212}']) {
+        (true, false, rest)
+    } else if let Some(rest) = cell.strip_suffix('-').or_else(in_brackets) {
+        (true, true, rest)
+    } else if let Some(rest) = cell.strip_prefix('+') {
+        (false, true, rest)
+    } else {
+        (false, false, cell)
+    }
+}
+
+fn push_whole(whole: &str, grouping: Grouping, out: &mut String) -> Result<(), Misfit> {
+    match whole.chars().find(|character| !character.is_ascii_digit()) {
+        None if whole.len() > 1 && whole.starts_with('0') => return Err(Misfit::LeadingZeros),
+        None => out.push_str(whole),
+        Some(separator) => {
+            let allowed = match separator {
+                ',' | '.' | '\'' | '\u{2019}' | '\u{a0}' | '\u{202f}' | '\u{2009}' => grouping != Grouping::None,
+                ' ' => grouping == Grouping::Spaces,
+                _ => false,
+            };
+            if !allowed || whole.starts_with('0') {
+                return Err(Misfit::NotNumber);
+            }
+            for (index, group) in whole.split(separator).enumerate() {
+                let lengths = if index == 0 { 1..=3 } else { 3..=3 };
+                if !lengths.contains(&group.len()) || !are_digits(group.as_bytes()) {
+                    return Err(Misfit::NotNumber);
+                }
+                out.push_str(group);
+            }
+        }
+    }
+    Ok(())
+}
+
+/// Puts the point after `whole_digits` of the digits at `start`, padding with zeros on either side.
+fn place_point(out: &mut String, start: usize, whole_digits: isize) {
+    for _ in whole_digits..1 {
+        out.insert(start, '0');
+    }
+    let point = start + whole_digits.max(1) as usize;
+    if point < out.len() {
+        out.insert(point, '.');
+    } else {
+        out.extend(std::iter::repeat_n('0', point - out.len()));
+    }
+    let zeros = out[start..point - 1].bytes().take_while(|&digit| digit == b'0').count();
+    out.drain(start..start + zeros);
+}
