@@ -27,7 +27,30 @@ pub enum Kind {
     Text,
 }
 
+const KIND_NAMES: [(Kind, &str); 11] = [
+    (Kind::Empty, "empty"),
+    (Kind::Boolean, "boolean"),
+    (Kind::Integer, "integer"),
+    (Kind::BigInteger, "big integer"),
+    (Kind::Real, "real"),
+    (Kind::Decimal, "decimal"),
+    (Kind::Date, "date"),
+    (Kind::Timestamp, "timestamp"),
+    (Kind::Instant, "timestamp with offset"),
+    (Kind::Mixed, "mixed"),
+    (Kind::Text, "text"),
+];
+
 impl Kind {
+    /// Tables keep these names, so they never change.
+    pub fn name(self) -> &'static str {
+        KIND_NAMES.iter().find(|(kind, _)| *kind == self).expect("each kind has a name").1
+    }
+
+    pub fn named(name: &str) -> Option<Kind> {
+        KIND_NAMES.iter().find(|(_, known)| *known == name).map(|&(kind, _)| kind)
+    }
+
     /// What a column of this kind becomes when it must hold `other` too.
     pub fn widen(self, other: Kind) -> Kind {
         use Kind::*;
@@ -174,14 +197,21 @@ impl Column {
     }
 
     #[inline]
-    fn number_value<'a>(&self, cell: &'a str, kind: Kind, scratch: &'a mut String) -> Result<Value<'a>, Misfit> {
+    fn number_value<'a>(
+        &self,
+        cell: &'a str,
+        kind: Kind,
+        scratch: &'a mut String,
+    ) -> Result<Value<'a>, Misfit> {
         let number = self.number(cell, scratch)?;
         let long = number.whole().len() > DOUBLE_DIGITS;
         match kind {
             _ if number.spelling() == Spelling::Doubtful && !self.declared => Err(Misfit::NotNumber),
             Kind::Decimal => Ok(Value::Decimal(number)),
             Kind::Real if long && number.spelling() != Spelling::Scientific => Err(Misfit::TooPrecise),
-            Kind::Real => number.to_exact_real().map(|real| Value::Real(real, number)).ok_or(Misfit::TooPrecise),
+            Kind::Real => {
+                number.to_exact_real().map(|real| Value::Real(real, number)).ok_or(Misfit::TooPrecise)
+            }
             _ if !number.fraction().is_empty() && (!self.declared || number.scale() > 0) => {
                 Err(Misfit::NotInteger)
             }
@@ -190,7 +220,12 @@ impl Column {
         }
     }
 
-    fn moment_value<'a>(&self, cell: &'a str, kind: Kind, scratch: &'a mut String) -> Result<Value<'a>, Misfit> {
+    fn moment_value<'a>(
+        &self,
+        cell: &'a str,
+        kind: Kind,
+        scratch: &'a mut String,
+    ) -> Result<Value<'a>, Misfit> {
         let moment = moment::read(cell, self.dates, self.declared, scratch)?;
         match kind {
             Kind::Instant if !moment.has_offset() => Err(Misfit::NoOffset),
@@ -228,7 +263,7 @@ impl Column {
 
     /// What a column of `kind` becomes when it must hold this cell too.
     #[inline]
-    pub(crate) fn widen(&self, kind: Kind, cell: &str, scratch: &mut String) -> Kind {
+    pub fn widen(&self, kind: Kind, cell: &str, scratch: &mut String) -> Kind {
         if kind == Kind::Mixed {
             return kind;
         }

@@ -121,8 +121,9 @@ impl<R: Read> Cutter<R> {
         format!("{CUTS_VERSION}-{}-{:032x}", self.batch_bytes, xxh3_128(&self.layout.encode()))
     }
 
-    pub fn get_ref(&self) -> &R {
-        &self.window.reader
+    /// A batch with the file's columns and no records.
+    pub fn header(&self) -> Batch {
+        Batch { source: self.name.clone(), layout: self.layout.encode(), ..Batch::default() }
     }
 
     pub fn cut(&mut self, run: u64, compress: bool) -> Result<Piece, ReadError> {
@@ -136,7 +137,8 @@ impl<R: Read> Cutter<R> {
                 first_line: self.line,
                 records: stretch.records,
                 layout: self.layout.encode(),
-                data: if compress { lz4_flex::block::compress_prepend_size(data) } else { data.to_vec() }.into(),
+                data: if compress { lz4_flex::block::compress_prepend_size(data) } else { data.to_vec() }
+                    .into(),
                 compressed: compress,
             });
             self.window.consume(stretch.bytes);
@@ -147,7 +149,11 @@ impl<R: Read> Cutter<R> {
             let last = self.window.bytes.is_empty();
             if batch.is_some() || last {
                 let (offset, fingerprint) = (self.window.offset, self.window.fingerprint());
-                return Ok(Piece { batch, to: Mark { offset, fingerprint, line: self.line, ordinal: self.ordinal }, last });
+                return Ok(Piece {
+                    batch,
+                    to: Mark { offset, fingerprint, line: self.line, ordinal: self.ordinal },
+                    last,
+                });
             }
         }
     }
@@ -179,7 +185,8 @@ impl<R: Read> Cutter<R> {
     fn extend(&self, stretch: &mut Stretch, visible: usize) -> bool {
         let Format::Csv(shape) = &self.layout.format;
         let complete = self.window.ended && self.window.bytes.len() <= visible;
-        let end = if complete { self.window.bytes.len() } else { visible - visible % shape.charset.unit_bytes() };
+        let end =
+            if complete { self.window.bytes.len() } else { visible - visible % shape.charset.unit_bytes() };
         let (start, bytes) = (stretch.bytes, &self.window.bytes[stretch.bytes..end]);
         let units = shape.charset.units(bytes);
         let mut position = 0;
@@ -199,8 +206,11 @@ impl<R: Read> Cutter<R> {
 
 fn check_format(name: &str, settings: &Settings) -> Result<(), String> {
     let extension = name.rsplit_once('.').map(|(_, extension)| extension.to_ascii_lowercase());
-    match extension.filter(|extension| !settings.format_given && OTHER_FORMATS.contains(&extension.as_str())) {
-        Some(extension) => Err(format!(".{extension} files are not supported; if this is CSV, set the format to csv")),
+    match extension.filter(|extension| !settings.format_given && OTHER_FORMATS.contains(&extension.as_str()))
+    {
+        Some(extension) => {
+            Err(format!(".{extension} files are not supported; if this is CSV, set the format to csv"))
+        }
         None => Ok(()),
     }
 }

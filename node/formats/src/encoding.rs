@@ -63,8 +63,9 @@ impl Charset {
     }
 
     pub fn decode(self, record: &[u8]) -> Option<Cow<'_, str>> {
-        let decode_as =
-            |encoding: &'static Encoding| encoding.decode_without_bom_handling_and_without_replacement(record);
+        let decode_as = |encoding: &'static Encoding| {
+            encoding.decode_without_bom_handling_and_without_replacement(record)
+        };
         match self {
             Charset::Known(encoding) => decode_as(encoding),
             Charset::Open => decode_as(UTF_8).or_else(|| decode_as(WINDOWS_1252)),

@@ -77,7 +77,10 @@ pub(crate) fn infer_columns(
 ) -> Result<Vec<Column>, String> {
     let is_column = |folded: &String| names.iter().any(|name| fold_name(name) == *folded);
     if let Some(unknown) = settings.types.keys().find(|folded| !is_column(folded)) {
-        return Err(format!("the setting type.{unknown} names no column; the columns are {}", names.join(", ")));
+        return Err(format!(
+            "the setting type.{unknown} names no column; the columns are {}",
+            names.join(", ")
+        ));
     }
 
     let mut scratch = String::new();
@@ -94,7 +97,8 @@ pub(crate) fn infer_columns(
     let mut columns = Vec::new();
     for (index, (name, (decimal, order))) in names.into_iter().zip(proofs).enumerate() {
         // Beside decimal points and between commas, "1,2" is more likely a list.
-        let is_list = delimiter == b',' && decimal == Proof::Only(DecimalMark::Comma) && file_decimal != decimal;
+        let is_list =
+            delimiter == b',' && decimal == Proof::Only(DecimalMark::Comma) && file_decimal != decimal;
         let undecided = if delimiter == b';' { DecimalMark::Unknown } else { DecimalMark::LikelyPoint };
         let usual_grouping = if decimal == Proof::Nothing { Grouping::Usual } else { Grouping::Spaces };
         let declared = settings.types.get(&fold_name(&name)).copied();
@@ -139,7 +143,9 @@ fn explain_ambiguity(column: &Column, sample: &Rows, index: usize, scratch: &mut
                 Err(_) => return None,
             }
         }
-        first.map(|(cell, misfit)| format!("{} {misfit}; until then it is text", name_cell(&column.name, cell)))
+        first.map(|(cell, misfit)| {
+            format!("{} {misfit}; until then it is text", name_cell(&column.name, cell))
+        })
     })
 }
 

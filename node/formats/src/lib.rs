@@ -23,4 +23,4 @@ pub use json::JsonLines;
 pub use moment::Moment;
 pub use number::{Number, write_real};
 pub use records::{Records, excerpt, name_cell};
-pub use settings::{Settings, SettingsError};
+pub use settings::Settings;

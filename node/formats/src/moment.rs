@@ -59,10 +59,16 @@ impl<'a> Moment<'a> {
 }
 
 /// With `compact`, eight bare digits are a date too.
-pub(crate) fn read<'a>(cell: &'a str, style: DateStyle, compact: bool, scratch: &'a mut String) -> Result<Moment<'a>, Misfit> {
+pub(crate) fn read<'a>(
+    cell: &'a str,
+    style: DateStyle,
+    compact: bool,
+    scratch: &'a mut String,
+) -> Result<Moment<'a>, Misfit> {
     let mut cursor = Cursor { rest: cell.as_bytes(), iso: true };
     let compact = compact && cell.len() == 8 && cell.bytes().all(|byte| byte.is_ascii_digit());
-    let parts = if compact { cursor.compact_parts(style) } else { cursor.date_parts() }.ok_or(Misfit::NotDate)?;
+    let parts =
+        if compact { cursor.compact_parts(style) } else { cursor.date_parts() }.ok_or(Misfit::NotDate)?;
     let has_time = !cursor.rest.is_empty();
     let clock = if has_time { cursor.clock() } else { Some((Time::midnight(), None)) };
     let (time, offset_seconds) = clock.filter(|_| cursor.rest.is_empty()).ok_or(Misfit::NotDate)?;
@@ -122,7 +128,9 @@ impl DateParts {
             _ => Err(Misfit::NotDate),
         };
         match self.parts {
-            [Digits(year, 4), Digits(month, ..=2) | Month(month), Digits(day, ..=2)] => date(year, month, day),
+            [Digits(year, 4), Digits(month, ..=2) | Month(month), Digits(day, ..=2)] => {
+                date(year, month, day)
+            }
             [year, Digits(month, ..=2) | Month(month), Digits(day, ..=2)]
                 if style.order == Some(DateOrder::YearFirst) =>
             {
@@ -198,8 +206,8 @@ impl<'a> Cursor<'a> {
         if !named && (separator != other_separator || !matches!(separator, b"-" | b"/" | b"." | b". ")) {
             return None;
         }
-        self.iso =
-            separator == b"-" && matches!(parts, [Part::Digits(_, 4), Part::Digits(_, 2), Part::Digits(_, 2)]);
+        self.iso = separator == b"-"
+            && matches!(parts, [Part::Digits(_, 4), Part::Digits(_, 2), Part::Digits(_, 2)]);
         Some(DateParts { parts, dotted: separator.starts_with(b".") })
     }
 
@@ -209,7 +217,8 @@ impl<'a> Cursor<'a> {
         self.iso = false;
         let parts = [Digits(all / 10_000, 4), Digits(all / 100 % 100, 2), Digits(all % 100, 2)];
         // 01020304 may as well end in its year.
-        (all >= 13_000_000 || style.order == Some(DateOrder::YearFirst)).then_some(DateParts { parts, dotted: false })
+        (all >= 13_000_000 || style.order == Some(DateOrder::YearFirst))
+            .then_some(DateParts { parts, dotted: false })
     }
 
     /// The time of day, and the offset in seconds.

@@ -87,15 +87,20 @@ impl<'a> Number<'a> {
         if self.whole().len() + scale <= DOUBLE_DIGITS {
             return Some(real);
         }
-        let significant = &self.text[..self.point + scale + usize::from(scale > 0)];
+        let significant = self.without_trailing_zeros();
         let mut buffer = zmij::Buffer::new();
         let shortest = buffer.format_finite(real);
         if shortest == significant {
             return Some(real);
         }
         let mut expanded = String::new();
-        write_real(real, 0, &mut expanded);
+        write_real(real, &mut expanded);
         (expanded == significant).then_some(real)
+    }
+
+    fn without_trailing_zeros(&self) -> &'a str {
+        let scale = self.scale();
+        &self.text[..self.point + scale + usize::from(scale > 0)]
     }
 
     pub(crate) fn spelling(&self) -> Spelling {
@@ -103,21 +108,15 @@ impl<'a> Number<'a> {
     }
 }
 
-/// Appends the shortest plain spelling of a finite double that has at least `decimals` digits after the point.
-pub fn write_real(real: f64, decimals: usize, out: &mut String) {
+/// Appends the shortest plain spelling of a finite double.
+pub fn write_real(real: f64, out: &mut String) {
     let mut buffer = zmij::Buffer::new();
     let mut scratch = String::new();
     let shortest = buffer.format(real);
     let Ok(number) = read(shortest, DecimalMark::Point, Grouping::None, &mut scratch) else {
         return out.push_str(shortest);
     };
-    let scale = number.scale();
-    out.push_str(&number.text[..number.point]);
-    if scale.max(decimals) > 0 {
-        out.push('.');
-        out.extend(number.fraction()[..scale].iter().map(|&digit| char::from(digit)));
-        out.extend(std::iter::repeat_n('0', decimals.saturating_sub(scale)));
-    }
+    out.push_str(number.without_trailing_zeros());
 }
 
 #[inline]
@@ -239,7 +238,9 @@ fn push_whole(whole: &str, grouping: Grouping, out: &mut String) -> Result<(), M
         None => out.push_str(whole),
         Some(separator) => {
             let allowed = match separator {
-                ',' | '.' | '\'' | '\u{2019}' | '\u{a0}' | '\u{202f}' | '\u{2009}' => grouping != Grouping::None,
+                ',' | '.' | '\'' | '\u{2019}' | '\u{a0}' | '\u{202f}' | '\u{2009}' => {
+                    grouping != Grouping::None
+                }
                 ' ' => grouping == Grouping::Spaces,
                 _ => false,
             };

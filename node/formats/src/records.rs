@@ -100,6 +100,11 @@ impl Records<'_> {
         self.places.len()
     }
 
+    /// Of the batch, as it was in the file.
+    pub fn size_bytes(&self) -> usize {
+        self.data.len()
+    }
+
     #[inline]
     pub fn row(&self, row: usize) -> impl Iterator<Item = &str> {
         let rows = &self.rows;

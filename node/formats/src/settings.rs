@@ -15,7 +15,7 @@ const BATCH_BYTES_DEFAULT: usize = 1 << 20;
 const BATCH_BYTES_MAX: usize = 8 << 20;
 
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
-pub enum SettingsError {
+enum SettingsError {
     #[error("the format {0:?} is not supported; the formats are: csv")]
     Format(String),
     #[error("there is no setting {0:?}; the settings are {KEYS}")]
@@ -48,7 +48,11 @@ pub struct Settings {
 
 impl Settings {
     /// An empty `format` means that it is guessed from each file.
-    pub fn new(format: &str, keys: &BTreeMap<String, String>) -> Result<Settings, SettingsError> {
+    pub fn new(format: &str, keys: &BTreeMap<String, String>) -> Result<Settings, String> {
+        Settings::read(format, keys).map_err(|error| error.to_string())
+    }
+
+    fn read(format: &str, keys: &BTreeMap<String, String>) -> Result<Settings, SettingsError> {
         if !format.is_empty() && !format.eq_ignore_ascii_case("csv") {
             return Err(SettingsError::Format(format.to_owned()));
         }

@@ -30,7 +30,8 @@ impl Postgres {
             chown(folder.path(), Some(NOBODY), Some(NOBODY)).expect("handing the folder to `nobody`");
         }
         let mut server = Postgres { folder, programs: find_programs(), port: 0, as_nobody };
-        let options = ["-D", "data", "-U", "postgres", "-A", "trust", "-E", "UTF8", "--locale=C", "--no-sync"];
+        let options =
+            ["-D", "data", "-U", "postgres", "-A", "trust", "-E", "UTF8", "--locale=C", "--no-sync"];
         server.check("initdb", server.run("initdb", &options));
 
         // Another process may take the port between our look and the server's bind.

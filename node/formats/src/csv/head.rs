@@ -99,7 +99,8 @@ pub(crate) fn read_head(head: &[u8], complete: bool, settings: &Settings) -> Res
         notes.push(format!("line {line} is taken as the header; the setting `skip_lines` decides"));
     }
     let table = &lines[first + titles..];
-    let mut names = if has_header { header_names(header, settings)? } else { vec![String::new(); usual_width(table).0] };
+    let mut names =
+        if has_header { header_names(header, settings)? } else { vec![String::new(); usual_width(table).0] };
     shape.fields_max = names.len().max(usual_width(below).0.min(names.len() + 1));
     while names.last().is_some_and(|name| name.trim().is_empty())
         && table.iter().all(|line| line.reach() != names.len())
@@ -121,7 +122,11 @@ pub(crate) fn read_head(head: &[u8], complete: bool, settings: &Settings) -> Res
 
     let data_start = if has_header { header.next } else { header.start };
     let columns = sampler.infer(unique_names(&names), data_start, &shape, &mut notes)?;
-    Ok(Head { layout: Layout { format: Format::Csv(shape), columns, starts_mid_line: false }, data_start, notes })
+    Ok(Head {
+        layout: Layout { format: Format::Csv(shape), columns, starts_mid_line: false },
+        data_start,
+        notes,
+    })
 }
 
 fn header_names(header: &Line, settings: &Settings) -> Result<Vec<String>, String> {
@@ -158,19 +163,23 @@ fn count_titles(lines: &[Line]) -> usize {
     let top = &lines[..lines.len().min(TITLE_LINES_MAX)];
 
     // A title is a single cell above a table of several.
-    let is_title = |line: &Line| line.filled().count() <= 1 && line.cells.is_ok() && (reach > 2 || line.cells().len() < width);
+    let is_title = |line: &Line| {
+        line.filled().count() <= 1 && line.cells.is_ok() && (reach > 2 || line.cells().len() < width)
+    };
     let titles = top.iter().position(|line| !line.is_empty() && !is_title(line));
     let titles = titles.filter(|&index| !top[index].is_all_data()).unwrap_or(0);
 
     // Details of an export, or names of groups, are short lines above a full line of names.
-    let Some(full) = top.iter().position(|line| line.filled().count() >= reach).filter(|&full| full > titles) else {
+    let Some(full) = top.iter().position(|line| line.filled().count() >= reach).filter(|&full| full > titles)
+    else {
         return titles;
     };
     let set_apart = top[full - 1].is_empty();
     let is_short = |line: &Line| line.filled().count() * 2 <= reach || line.cells().len() < reach;
     let heads_data = lines[full + 1..].iter().any(Line::has_data);
     let all_short = top[titles..full].iter().all(is_short);
-    let is_header = !top[full].has_data() && (set_apart && all_short || heads_data && (set_apart || all_short));
+    let is_header =
+        !top[full].has_data() && (set_apart && all_short || heads_data && (set_apart || all_short));
     if is_header { full } else { titles }
 }
 
@@ -191,7 +200,8 @@ impl Sampler<'_> {
     /// The units of the record at `start`, and the point after it.
     fn step(&self, start: Point, dialect: Dialect) -> Option<(std::ops::Range<usize>, Point)> {
         let unit = start.offset.div_ceil(self.charset.unit_bytes());
-        let extent = dialect.scan(self.units, unit, self.complete, &mut ()).filter(|_| unit < self.units.len())?;
+        let extent =
+            dialect.scan(self.units, unit, self.complete, &mut ()).filter(|_| unit < self.units.len())?;
         let offset = self.charset.byte_range(unit..extent.next, self.head).end;
         Some((unit..extent.end, Point { offset, line: start.line + extent.lines }))
     }
@@ -204,7 +214,9 @@ impl Sampler<'_> {
             match &self.units[units] {
                 [b's' | b'S', b'e' | b'E', b'p' | b'P', b'=', delimiter]
                 | [b'"', b's', b'e', b'p', b'=', delimiter, b'"']
-                    if start.line == 1 && delimiter.is_ascii() && Some(*delimiter) != self.settings.quote() =>
+                    if start.line == 1
+                        && delimiter.is_ascii()
+                        && Some(*delimiter) != self.settings.quote() =>
                 {
                     announced = Some(*delimiter);
                 }
@@ -224,7 +236,8 @@ impl Sampler<'_> {
             let mut rows = Rows::new("", 1, 0);
             let record = &self.head[self.charset.byte_range(units, self.head)];
             let split = split_decoded(record, shape, &mut Vec::new(), &mut rows);
-            let line = Line { start, next, cells: split.map(|()| rows.column(0).map(str::to_owned).collect()) };
+            let line =
+                Line { start, next, cells: split.map(|()| rows.column(0).map(str::to_owned).collect()) };
             // One empty line stands for a run of them.
             if !line.is_empty() || lines.last().is_some_and(|last| !last.is_empty()) {
                 lines.push(line);
@@ -247,7 +260,9 @@ impl Sampler<'_> {
             (splits_first || has_names && alike * 2 >= count).then_some((alike, splits_first, width))
         };
         let candidates = DELIMITERS.into_iter().filter(|&delimiter| Some(delimiter) != self.settings.quote());
-        let best = candidates.filter_map(|delimiter| Some((fit(&delimiter)?, delimiter))).max_by_key(|(fit, _)| *fit);
+        let best = candidates
+            .filter_map(|delimiter| Some((fit(&delimiter)?, delimiter)))
+            .max_by_key(|(fit, _)| *fit);
         best.map_or(NO_DELIMITER, |(_, delimiter)| delimiter)
     }
 
@@ -260,7 +275,13 @@ impl Sampler<'_> {
         fields.all(|(&at, cell)| cell.is_empty() || units.get(at + 1) == Some(&b' '))
     }
 
-    fn infer(&self, names: Vec<String>, start: Point, shape: &Shape, notes: &mut Vec<String>) -> Result<Vec<Column>, String> {
+    fn infer(
+        &self,
+        names: Vec<String>,
+        start: Point,
+        shape: &Shape,
+        notes: &mut Vec<String>,
+    ) -> Result<Vec<Column>, String> {
         let mut end = start;
         while let Some((_, next)) = self.step(end, shape.dialect) {
             end = next;

@@ -35,7 +35,8 @@ pub(crate) fn parse<'a>(
     let mut delimiters = Vec::new();
     let (mut position, mut line) = (0, start.line);
     while position < units.len() {
-        let extent = shape.dialect.scan(&units, position, true, &mut delimiters).expect("the batch is complete");
+        let extent =
+            shape.dialect.scan(&units, position, true, &mut delimiters).expect("the batch is complete");
         if !is_blank(&units[position..extent.end]) {
             let place = Place { line, bytes: shape.charset.byte_range(position..extent.end, data) };
             let split = match text {
@@ -60,7 +61,14 @@ pub(crate) fn parse<'a>(
 }
 
 #[inline]
-fn split_in_place(text: &str, mut start: usize, extent: Extent, delimiters: &[usize], dialect: Dialect, rows: &mut Rows) {
+fn split_in_place(
+    text: &str,
+    mut start: usize,
+    extent: Extent,
+    delimiters: &[usize],
+    dialect: Dialect,
+    rows: &mut Rows,
+) {
     let simple = extent.quoting == Quoting::Simple && !dialect.trim;
     for &end in delimiters.iter().chain([&extent.end]) {
         if simple {
@@ -82,7 +90,10 @@ pub(super) fn split_decoded(
     rows: &mut Rows,
 ) -> Result<(), String> {
     let Some(text) = shape.charset.decode(record) else {
-        return Err(format!("it is not valid {}; if the file has another encoding, set `encoding`", shape.charset.name()));
+        return Err(format!(
+            "it is not valid {}; if the file has another encoding, set `encoding`",
+            shape.charset.name()
+        ));
     };
     let extent = shape.dialect.scan(text.as_bytes(), 0, true, delimiters).expect("the record is complete");
     if extent.quoting == Quoting::Broken || extent.end < text.len() {
@@ -110,7 +121,12 @@ enum Verdict {
 
 /// Judges the cells that were just added.
 #[inline]
-fn check_row(records: &mut Records, shape: &Shape, extent: Extent, check_cells: bool) -> Result<Verdict, String> {
+fn check_row(
+    records: &mut Records,
+    shape: &Shape,
+    extent: Extent,
+    check_cells: bool,
+) -> Result<Verdict, String> {
     let (row, width) = (records.places.len(), records.columns.len());
     let is_empty = |cell: &str| cell.trim_ascii().is_empty();
     if records.rows.cells_after(row).all(is_empty) {
@@ -118,7 +134,9 @@ fn check_row(records: &mut Records, shape: &Shape, extent: Extent, check_cells: 
     }
     let fields = records.rows.cells_after(row).len();
     if fields != width
-        && (fields < width || fields > shape.fields_max || !records.rows.cells_after(row).skip(width).all(is_empty))
+        && (fields < width
+            || fields > shape.fields_max
+            || !records.rows.cells_after(row).skip(width).all(is_empty))
     {
         let hint = match extent.lines {
             0 | 1 => String::new(),

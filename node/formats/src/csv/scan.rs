@@ -80,7 +80,13 @@ impl Dialect {
     /// Scans the record at `start`. `None` means that more data must be seen, which is never so if it is
     /// `complete`.
     #[inline]
-    pub fn scan(&self, data: &[u8], start: usize, complete: bool, found: &mut impl Delimiters) -> Option<Extent> {
+    pub fn scan(
+        &self,
+        data: &[u8],
+        start: usize,
+        complete: bool,
+        found: &mut impl Delimiters,
+    ) -> Option<Extent> {
         found.clear();
         let (end, inner_lines, quoting) = match self.scan_blocks(data, start, found) {
             Some((end, quoting)) => (end, 0, quoting),
@@ -96,12 +102,22 @@ impl Dialect {
             [b'\r', b'\n', ..] => 2,
             _ => 1,
         };
-        Some(Extent { end, next: end + line_end_bytes, lines: inner_lines + u64::from(end < data.len()), quoting })
+        Some(Extent {
+            end,
+            next: end + line_end_bytes,
+            lines: inner_lines + u64::from(end < data.len()),
+            quoting,
+        })
     }
 
     /// The fast way, with one bit per byte, for a record on one line whose quotes are all in their places.
     #[inline]
-    fn scan_blocks(&self, data: &[u8], start: usize, found: &mut impl Delimiters) -> Option<(usize, Quoting)> {
+    fn scan_blocks(
+        &self,
+        data: &[u8],
+        start: usize,
+        found: &mut impl Delimiters,
+    ) -> Option<(usize, Quoting)> {
         // What the previous block hands on: all ones inside quotes, and one bit for what its last byte was.
         let (mut was_inside, mut was_delimiter, mut was_closing) = (0, 1, 0);
         let mut quoting = Quoting::Simple;
@@ -144,8 +160,9 @@ impl Dialect {
         found: &mut impl Delimiters,
     ) -> Option<(usize, Quoting)> {
         let ends_field = |byte: u8| byte == self.delimiter || is_line_end(byte);
-        let skip_spaces =
-            |from: usize| from + data[from..].iter().take_while(|&&byte| byte == b' ' && !ends_field(byte)).count();
+        let skip_spaces = |from: usize| {
+            from + data[from..].iter().take_while(|&&byte| byte == b' ' && !ends_field(byte)).count()
+        };
         let mut position = start;
         loop {
             position = skip_spaces(position);
@@ -154,7 +171,8 @@ impl Dialect {
                     Some(after) if data.get(after).is_none_or(|&byte| ends_field(byte)) => position = after,
                     None if !complete => return None,
                     _ => {
-                        let end = memchr2(b'\n', b'\r', &data[position..]).map_or(data.len(), |at| position + at);
+                        let end =
+                            memchr2(b'\n', b'\r', &data[position..]).map_or(data.len(), |at| position + at);
                         return Some((end, Quoting::Broken));
                     }
                 }
@@ -190,7 +208,7 @@ fn count_lines(text: &[u8]) -> u64 {
 fn find(block: &[u8; BLOCK_BYTES], wanted: u8) -> u64 {
     let lanes = block.as_chunks::<16>().0.iter().enumerate();
     lanes.fold(0, |bits, (index, &lane)| {
-        bits | u64::from(u8x16::new(lane).simd_eq(u8x16::splat(wanted)).to_bitmask()) << (16 * index)
+        bits | u64::from(u8x16::from_array(lane).simd_eq(u8x16::splat(wanted)).to_bitmask()) << (16 * index)
     })
 }
 

@@ -1,0 +1,79 @@
+//! Prints a file's records as lines of JSON.
+
+use std::fmt::Display;
+use std::fs::File;
+use std::io::{self, Write};
+use std::path::Path;
+
+use quayside_formats::{Cutter, JsonLines, Records, Settings, Unpacked};
+use quayside_protocol::internal::FailedRecord;
+use quayside_protocol::v1::RecordCounts;
+
+use super::open_cutter;
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Printed {
+    /// `inserted` counts the printed records.
+    pub counts: RecordCounts,
+    /// What was guessed about the file, or left as text, and which setting decides.
+    pub notes: Vec<String>,
+}
+
+/// Prints the values that a load into a new table would leave there. The file is read twice, since its last
+/// row may widen a column. An error of `out` is passed on as it is; any other names the file.
+pub fn print_records(
+    path: &Path,
+    settings: &Settings,
+    mut out: impl Write,
+    mut on_failed: impl FnMut(&FailedRecord),
+) -> io::Result<Printed> {
+    let open = || open_cutter(path, settings).map_err(|error| unreadable(path, error));
+    let cutter = open()?;
+    let columns = cutter.columns().to_vec();
+    let notes = cutter.notes().iter().map(|note| format!("{}: {note}", path.display())).collect();
+    let mut json = JsonLines::new(&columns);
+    for_each_batch(path, cutter, |records| {
+        json.observe(records);
+        Ok(())
+    })?;
+
+    let cutter = open()?;
+    if cutter.columns() != columns {
+        return Err(unreadable(path, "it changed while it was read"));
+    }
+    let mut counts = RecordCounts::default();
+    let mut text = Vec::new();
+    for_each_batch(path, cutter, |records| {
+        records.failed.iter().for_each(&mut on_failed);
+        counts.inserted += records.row_count() as u64;
+        counts.filtered += records.filtered;
+        counts.failed += records.failed.len() as u64;
+        text.clear();
+        json.print(records, &mut text);
+        out.write_all(&text)
+    })?;
+    out.flush()?;
+    counts.read = counts.inserted + counts.filtered + counts.failed;
+    Ok(Printed { counts, notes })
+}
+
+fn for_each_batch(
+    path: &Path,
+    mut cutter: Cutter<File>,
+    mut visit: impl FnMut(&Records) -> io::Result<()>,
+) -> io::Result<()> {
+    loop {
+        let piece = cutter.cut(0, false).map_err(|error| unreadable(path, error))?;
+        if let Some(batch) = &piece.batch {
+            let unpacked = Unpacked::new(batch).map_err(io::Error::other)?;
+            visit(&unpacked.records().map_err(io::Error::other)?)?;
+        }
+        if piece.last {
+            return Ok(());
+        }
+    }
+}
+
+fn unreadable(path: &Path, reason: impl Display) -> io::Error {
+    io::Error::new(io::ErrorKind::InvalidData, format!("{}: {reason}", path.display()))
+}

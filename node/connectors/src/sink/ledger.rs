@@ -1,0 +1,207 @@
+//! The ledger's tables, in SQL that both databases take.
+
+use prost::Message;
+use quayside_formats::Records;
+use quayside_protocol::internal::{FailedRecord, Outcome};
+
+use super::Ledger;
+use super::database::{Database, Field, Lock, Stop, Transaction};
+use super::table::Written;
+
+const FAILED_ROWS_PER_STATEMENT: usize = 200;
+
+/// Names and columns. `BYTES` stands for the database's own type.
+const STREAM_TABLES: [(&str, &str); 2] = [
+    ("quayside_ledgers", "ledger TEXT PRIMARY KEY, floor BIGINT NOT NULL"),
+    (
+        "quayside_batches",
+        "ledger TEXT NOT NULL, batch BIGINT NOT NULL, inserted BIGINT, outcome BYTES, PRIMARY KEY (ledger, batch)",
+    ),
+];
+const LOAD_TABLES: [(&str, &str); 2] = [
+    (
+        "quayside_loads",
+        "ledger TEXT PRIMARY KEY, table_name TEXT NOT NULL, content TEXT NOT NULL, attempt BIGINT NOT NULL, \
+         file TEXT NOT NULL, settings TEXT NOT NULL, signature TEXT NOT NULL, \
+         inserted BIGINT, filtered BIGINT, failed BIGINT, UNIQUE (table_name, content, attempt)",
+    ),
+    (
+        "quayside_failed",
+        "table_name TEXT NOT NULL, file TEXT NOT NULL, line BIGINT NOT NULL, reason TEXT NOT NULL, \
+         record BYTES NOT NULL, ledger TEXT NOT NULL",
+    ),
+];
+
+pub(super) fn is_reserved(table: &str) -> bool {
+    STREAM_TABLES.iter().chain(&LOAD_TABLES).any(|(name, _)| name.eq_ignore_ascii_case(table))
+}
+
+impl Ledger {
+    /// As the tables have it.
+    pub(super) fn id(&self) -> String {
+        match self {
+            Ledger::Stream(name) => format!("stream {name}"),
+            Ledger::Load(name) => format!("load {name}"),
+        }
+    }
+}
+
+/// Creates what the ledger lacks. A load's ledger is made when the load begins, and never again.
+pub(super) fn prepare(database: &mut (dyn Database + 'static), ledger: &Ledger) -> Result<(), Stop> {
+    if let Ledger::Stream(_) = ledger {
+        create_tables(database, &STREAM_TABLES)?;
+        let mut transaction = Transaction::begin(database)?;
+        insert(&mut *transaction, ledger)?;
+        transaction.commit()?;
+    }
+    Ok(())
+}
+
+pub(super) fn create_load_tables(database: &mut (dyn Database + 'static)) -> Result<(), Stop> {
+    create_tables(database, &[STREAM_TABLES, LOAD_TABLES].concat())
+}
+
+fn create_tables(database: &mut (dyn Database + 'static), tables: &[(&str, &str)]) -> Result<(), Stop> {
+    let mut transaction = Transaction::begin(database)?;
+    transaction.lock("ledger tables", Lock::Exclusive)?;
+    for (name, columns) in tables {
+        // `IF NOT EXISTS` would need the right to create tables even when there is nothing to create.
+        if !transaction.exists(&super::database::quote(name))? {
+            let columns = columns.replace("BYTES", transaction.bytes_type());
+            transaction.query(&format!("CREATE TABLE {name} ({columns})"), &[])?;
+        }
+    }
+    transaction.commit()
+}
+
+pub(super) fn insert(database: &mut dyn Database, ledger: &Ledger) -> Result<(), Stop> {
+    let sql = "INSERT INTO quayside_ledgers (ledger, floor) VALUES ($1, 0) ON CONFLICT DO NOTHING";
+    database.query(sql, &[Field::Text(ledger.id())]).map(drop)
+}
+
+pub(super) fn raise_floor(
+    database: &mut (dyn Database + 'static),
+    ledger: &Ledger,
+    floor: u64,
+) -> Result<(), Stop> {
+    let mut transaction = Transaction::begin(database)?;
+    transaction.lock(&ledger.id(), Lock::Exclusive)?;
+    let parameters = [Field::Text(ledger.id()), floor.into()];
+    transaction
+        .query("UPDATE quayside_ledgers SET floor = $2 WHERE ledger = $1 AND floor < $2", &parameters)?;
+    transaction.query("DELETE FROM quayside_batches WHERE ledger = $1 AND batch < $2", &parameters)?;
+    transaction.commit()
+}
+
+/// One try at landing a batch.
+pub(super) struct Attempt<'a> {
+    pub transaction: Transaction<'a>,
+    pub ledger: &'a Ledger,
+    /// How the floor is locked.
+    pub lock: Lock,
+    pub table: &'a str,
+    pub source: &'a str,
+    pub records: &'a Records<'a>,
+}
+
+impl quayside_core::ledger::Transaction for Attempt<'_> {
+    type Error = Stop;
+
+    fn lock_floor(&mut self) -> Result<u64, Stop> {
+        let id = self.ledger.id();
+        self.transaction.lock(&id, self.lock)?;
+        let sql = "SELECT floor FROM quayside_ledgers WHERE ledger = $1";
+        match (self.transaction.query(sql, &[Field::Text(id)])?.first(), self.ledger) {
+            (Some(row), _) => Ok(row[0].count()),
+            (None, Ledger::Load(_)) => Err(Stop::invalid("another load of this file has started over")),
+            (None, Ledger::Stream(_)) => Err(Stop::unavailable("the stream's ledger was deleted")),
+        }
+    }
+
+    fn claim(&mut self, key: u64) -> Result<Option<Outcome>, Stop> {
+        let parameters = [Field::Text(self.ledger.id()), key.into()];
+        let sql = "INSERT INTO quayside_batches (ledger, batch) VALUES ($1, $2) ON CONFLICT DO NOTHING RETURNING batch";
+        if !self.transaction.query(sql, &parameters)?.is_empty() {
+            return Ok(None);
+        }
+        let sql = "SELECT outcome FROM quayside_batches WHERE ledger = $1 AND batch = $2";
+        let outcome = match self.transaction.query(sql, &parameters)?.first().map(|row| &row[0]) {
+            Some(Field::Bytes(bytes)) => Outcome::decode(bytes.as_slice()).ok(),
+            _ => None,
+        };
+        outcome.map(Some).ok_or_else(|| Stop::invalid(format!("batch {key} in quayside_batches is damaged")))
+    }
+
+    fn write_rows(&mut self) -> Result<Outcome, Stop> {
+        let records = self.records;
+        let mut written = if records.row_count() == 0 { Written::default() } else { self.insert_rows()? };
+        let inserted = (records.row_count() - written.failed.len()) as u64 - written.skipped;
+        written.failed.extend_from_slice(&records.failed);
+        written.failed.sort_by_key(|record| record.line);
+        Ok(Outcome { inserted, filtered: records.filtered + written.skipped, failed: written.failed })
+    }
+
+    fn commit(mut self, key: u64, outcome: &Outcome) -> Result<(), Stop> {
+        if let Ledger::Load(_) = self.ledger {
+            outcome
+                .failed
+                .chunks(FAILED_ROWS_PER_STATEMENT)
+                .try_for_each(|failed| self.keep_failed(failed))?;
+        }
+        self.transaction.query(
+            "UPDATE quayside_batches SET inserted = $3, outcome = $4 WHERE ledger = $1 AND batch = $2",
+            &[
+                Field::Text(self.ledger.id()),
+                key.into(),
+                outcome.inserted.into(),
+                Field::Bytes(outcome.encode_to_vec()),
+            ],
+        )?;
+        self.transaction.commit()
+    }
+}
+
+impl Attempt<'_> {
+    fn insert_rows(&mut self) -> Result<Written, Stop> {
+        let (records, is_load) = (self.records, matches!(self.ledger, Ledger::Load(_)));
+        let table = match self.transaction.describe(self.table)? {
+            Some(table) => table,
+            // A new table would lack the earlier batches.
+            None if is_load => {
+                return Err(Stop::invalid(format!(
+                    "the table {} was dropped; load the file again",
+                    self.table
+                )));
+            }
+            None => return Err(Stop::Narrow),
+        };
+        match table.targets(records.columns) {
+            Ok(targets) if table.must_widen_for(&targets, records.columns) => Err(Stop::Narrow),
+            Ok(targets) => self.transaction.insert(self.table, &targets, records),
+            Err(_) if table.ours => Err(Stop::Narrow),
+            Err(reason) if is_load => Err(Stop::invalid(reason)),
+            // One odd file must not hold up those behind it.
+            Err(reason) => {
+                let failed = (0..records.row_count()).map(|row| records.failure(row, &reason)).collect();
+                Ok(Written { failed, skipped: 0 })
+            }
+        }
+    }
+
+    fn keep_failed(&mut self, failed: &[FailedRecord]) -> Result<(), Stop> {
+        let table = self.table.trim_matches('"').replace("\".\"", ".").replace("\"\"", "\"");
+        let mut parameters = vec![Field::Text(self.ledger.id()), Field::Text(table), self.source.into()];
+        let mut rows = Vec::new();
+        for record in failed {
+            let last = parameters.len();
+            rows.push(format!("($1, $2, $3, ${}, ${}, ${})", last + 1, last + 2, last + 3));
+            parameters.extend([
+                record.line.into(),
+                record.reason.as_str().into(),
+                Field::Bytes(record.record.to_vec()),
+            ]);
+        }
+        let sql = "INSERT INTO quayside_failed (ledger, table_name, file, line, reason, record) VALUES";
+        self.transaction.query(&format!("{sql} {}", rows.join(", ")), &parameters).map(drop)
+    }
+}

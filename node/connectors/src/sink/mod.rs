@@ -1,0 +1,168 @@
+//! Lands batches in SQL tables, each exactly once.
+//!
+//! A batch is one transaction, which holds its rows and its entry in the ledger. If it finds the table missing
+//! or too narrow, it rolls back, the table is changed in a transaction of its own, and the batch starts again.
+//! So no transaction that holds rows ever waits to alter the table.
+
+mod database;
+mod ledger;
+mod load;
+mod postgres;
+mod sqlite;
+mod table;
+mod types;
+mod url;
+
+use database::{Database, Lock, Stop, Transaction};
+pub use load::{LoadStart, begin_load, finish_load};
+use quayside_core::ledger::{Landing, land};
+use quayside_formats::{Records, Unpacked};
+use quayside_protocol::internal::Batch;
+use url::Address;
+pub use url::SinkUrl;
+
+/// Each attempt but the last ends in a wider table or a conflict, and a few of those are the most to expect.
+const ATTEMPTS_MAX: usize = 20;
+
+/// Whose batches a sink lands. The name must differ from that of any other ledger in the database.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Ledger {
+    Stream(String),
+    /// As [`begin_load`] returned it. The keys are the batches' ordinals.
+    Load(String),
+}
+
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+pub enum SinkError {
+    /// Worth another try. The batch may have landed, which that try then reports.
+    #[error("{0}")]
+    Unavailable(String),
+    /// It stays so until someone changes the database or the settings.
+    #[error("{0}")]
+    Invalid(String),
+}
+
+pub struct Sink {
+    url: SinkUrl,
+    table_name: String,
+    ledger: Ledger,
+    /// Dropped at any error, and made again by the next call.
+    connection: Option<Connection>,
+    floor_raised: u64,
+}
+
+struct Connection {
+    database: Box<dyn Database>,
+    table: String,
+}
+
+impl Sink {
+    /// The table is created by the first batch, if it is missing.
+    pub fn connect(url: &SinkUrl, table: &str, ledger: Ledger) -> Result<Sink, SinkError> {
+        let table_name = table.to_owned();
+        let mut sink = Sink { url: url.clone(), table_name, ledger, connection: None, floor_raised: 0 };
+        sink.with_connection(|_, _| Ok(()))?;
+        Ok(sink)
+    }
+
+    /// The outcome's failed records are in the order of their lines.
+    pub fn land(&mut self, key: u64, batch: &Batch) -> Result<Landing, SinkError> {
+        if i64::try_from(key).is_err() {
+            return Err(SinkError::Invalid(format!("the key {key} is beyond what a ledger holds")));
+        }
+        let unpacked = Unpacked::new(batch).map_err(|error| SinkError::Invalid(error.to_string()))?;
+        let records = unpacked.records().map_err(|error| SinkError::Invalid(error.to_string()))?;
+        self.with_connection(|connection, ledger| {
+            let landing = connection.land(ledger, key, &batch.source, &records);
+            connection.database.forget_batch();
+            landing
+        })
+    }
+
+    /// Forgets the batches below `floor`, and turns them away from now on. It waits for the ledger's open
+    /// transactions, so call it now and then, not for each batch.
+    ///
+    /// A load keeps all its batches, since it counts their outcomes again when it resumes.
+    pub fn raise_floor(&mut self, floor: u64) -> Result<(), SinkError> {
+        if floor > self.floor_raised && matches!(self.ledger, Ledger::Stream(_)) {
+            self.with_connection(|connection, name| {
+                ledger::raise_floor(&mut *connection.database, name, floor)
+            })?;
+            self.floor_raised = floor;
+        }
+        Ok(())
+    }
+
+    fn with_connection<T>(
+        &mut self,
+        work: impl FnOnce(&mut Connection, &Ledger) -> Result<T, Stop>,
+    ) -> Result<T, SinkError> {
+        located(&self.url, || {
+            let mut connection = match self.connection.take() {
+                Some(connection) => connection,
+                None => {
+                    let mut database = open(&self.url, matches!(self.ledger, Ledger::Stream(_)))?;
+                    let table = resolve(&mut *database, &self.table_name)?;
+                    ledger::prepare(&mut *database, &self.ledger)?;
+                    Connection { database, table }
+                }
+            };
+            let result = work(&mut connection, &self.ledger)?;
+            self.connection = Some(connection);
+            Ok(result)
+        })
+    }
+}
+
+impl Connection {
+    fn land(&mut self, ledger: &Ledger, key: u64, source: &str, records: &Records) -> Result<Landing, Stop> {
+        let mut lock = Lock::Shared;
+        let mut last_stop = Stop::Narrow;
+        for _ in 0..ATTEMPTS_MAX {
+            let transaction = Transaction::begin(&mut *self.database)?;
+            let attempt = ledger::Attempt { transaction, ledger, lock, table: &self.table, source, records };
+            let stop = match land(attempt, key) {
+                Ok(landing) => return Ok(landing),
+                Err(Stop::Narrow) => table::fit(&mut *self.database, &self.table, records).err(),
+                Err(stop) => Some(stop),
+            };
+            last_stop = stop.unwrap_or(Stop::Narrow);
+            match last_stop {
+                Stop::Narrow => {}
+                // Two batches with the same unique keys deadlock, and would again if they ran side by side.
+                Stop::Conflict(_) => lock = Lock::Exclusive,
+                Stop::Failed(_) => break,
+            }
+        }
+        Err(last_stop)
+    }
+}
+
+/// `for_stream` says that others will read the database while it is written.
+fn open(url: &SinkUrl, for_stream: bool) -> Result<Box<dyn Database>, Stop> {
+    Ok(match &url.0 {
+        Address::Sqlite(path) => Box::new(sqlite::Sqlite::open(path, for_stream)?),
+        Address::Postgres(config) => Box::new(postgres::Postgres::connect(config)?),
+    })
+}
+
+fn resolve(database: &mut dyn Database, name: &str) -> Result<String, Stop> {
+    if name.is_empty() || name.contains('\0') {
+        return Err(Stop::invalid(format!("{name:?} cannot name a table")));
+    }
+    if ledger::is_reserved(name) {
+        return Err(Stop::invalid(format!("the table {name} is Quayside's own; choose another name")));
+    }
+    database.resolve(name)
+}
+
+/// Names the database in any error.
+fn located<T>(url: &SinkUrl, work: impl FnOnce() -> Result<T, Stop>) -> Result<T, SinkError> {
+    work().map_err(|stop| match stop {
+        Stop::Narrow => SinkError::Unavailable(format!("{url}: the table keeps changing")),
+        Stop::Conflict(reason) | Stop::Failed(SinkError::Unavailable(reason)) => {
+            SinkError::Unavailable(format!("{url}: {reason}"))
+        }
+        Stop::Failed(SinkError::Invalid(reason)) => SinkError::Invalid(format!("{url}: {reason}")),
+    })
+}
