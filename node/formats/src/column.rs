@@ -154,6 +154,23 @@ impl Column {
         number::read(cell, self.decimal, self.grouping, scratch)
     }
 
+    /// A short cut to [`Column::value`] for the commonest cells. `None` says nothing about the cell.
+    #[inline(always)]
+    pub fn plain_value<'a>(&self, cell: &'a str, kind: Kind) -> Option<Value<'a>> {
+        match kind {
+            _ if cell.is_empty() => Some(Value::Null),
+            Kind::Text => Some(Value::Text(cell)),
+            Kind::Integer | Kind::BigInteger => number::read_short_integer(cell).map(Value::Integer),
+            Kind::Decimal => number::read_plain(cell, self.decimal).map(Value::Decimal),
+            Kind::Real => {
+                let number = number::read_plain(cell, self.decimal);
+                let number = number.filter(|number| number.whole().len() <= DOUBLE_DIGITS)?;
+                number.to_exact_real().map(|real| Value::Real(real, number))
+            }
+            _ => None,
+        }
+    }
+
     /// Reads a trimmed cell that is known to be meant as a date, so that `20240131` is one too.
     pub fn moment<'a>(&self, cell: &'a str, scratch: &'a mut String) -> Result<Moment<'a>, Misfit> {
         moment::read(cell, self.dates, true, scratch)

@@ -1,8 +1,8 @@
 //! Finds each column's name, notation and kind from the rows of a file's head.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
-use crate::column::{Column, Kind, fold_name};
+use crate::column::{Column, Kind, Misfit, fold_name};
 use crate::moment::{self, DateStyle};
 use crate::number::{self, DecimalMark, Grouping};
 use crate::records::{Rows, name_cell};
@@ -51,15 +51,20 @@ impl<T: Copy + PartialEq> Proof<T> {
 /// Gives empty and repeated names new ones.
 pub(crate) fn unique_names(header: &[String]) -> Vec<String> {
     let given: BTreeSet<String> = header.iter().map(|name| fold_name(name)).collect();
-    let mut taken = BTreeSet::new();
+    let (mut taken, mut next_suffixes) = (BTreeSet::new(), BTreeMap::new());
     let unique_name = |(index, name): (usize, &String)| {
         let name = name.trim();
         if !name.is_empty() && taken.insert(fold_name(name)) {
             return name.to_owned();
         }
         let stem = if name.is_empty() { "column" } else { name };
-        let first_suffix = if name.is_empty() { index + 1 } else { 2 };
-        (first_suffix..)
+        let mut from_position = index + 1..;
+        let suffixes = if name.is_empty() {
+            &mut from_position
+        } else {
+            next_suffixes.entry(fold_name(name)).or_insert(2..)
+        };
+        suffixes
             .map(|suffix| format!("{stem}_{suffix}"))
             .find(|new| !given.contains(&fold_name(new)) && taken.insert(fold_name(new)))
             .expect("the suffixes never run out")
@@ -67,7 +72,7 @@ pub(crate) fn unique_names(header: &[String]) -> Vec<String> {
     header.iter().enumerate().map(unique_name).collect()
 }
 
-/// Adds to `notes` each column that stays text only because it is ambiguous.
+/// Adds to `notes` each column that stays text only because it is ambiguous, or for a few stray cells.
 pub(crate) fn infer_columns(
     names: Vec<String>,
     sample: &Rows,
@@ -115,7 +120,7 @@ pub(crate) fn infer_columns(
         };
         column.kind = declared.unwrap_or_else(|| infer_kind(&column, sample.column(index), &mut scratch));
         if column.kind == Kind::Text && !column.declared {
-            notes.extend(explain_ambiguity(&column, sample, index, &mut scratch));
+            notes.extend(explain_text(&column, sample, index, &mut scratch));
         }
         columns.push(column);
     }
@@ -133,19 +138,27 @@ fn infer_kind<'a>(column: &Column, cells: impl Iterator<Item = &'a str>, scratch
     }
 }
 
-fn explain_ambiguity(column: &Column, sample: &Rows, index: usize, scratch: &mut String) -> Option<String> {
+fn explain_text(column: &Column, sample: &Rows, index: usize, scratch: &mut String) -> Option<String> {
     [Kind::Decimal, Kind::Timestamp].into_iter().find_map(|kind| {
-        let mut first = None;
-        for cell in sample.column(index) {
+        let (mut filled, mut strays, mut first_stray, mut first_ambiguous) = (0, 0, None, None);
+        for cell in sample.column(index).filter(|cell| !cell.trim_ascii().is_empty()) {
+            filled += 1;
             match column.value(cell, kind, scratch) {
                 Ok(_) => {}
-                Err(misfit) if misfit.is_ambiguity() => first = first.or(Some((cell, misfit))),
-                Err(_) => return None,
+                // Such a column holds codes, and text is right for it.
+                Err(Misfit::LeadingZeros) => return None,
+                Err(misfit) if misfit.is_ambiguity() => {
+                    first_ambiguous = first_ambiguous.or(Some((cell, misfit)))
+                }
+                Err(misfit) => (strays, first_stray) = (strays + 1, first_stray.or(Some((cell, misfit)))),
             }
         }
-        first.map(|(cell, misfit)| {
-            format!("{} {misfit}; until then it is text", name_cell(&column.name, cell))
-        })
+        let (cell, misfit) = first_ambiguous.or(first_stray).filter(|_| strays * 4 <= filled)?;
+        let consequence = match misfit.is_ambiguity() {
+            true => "; until then it is text",
+            false => ", so the column is text; the settings `null` and `type.COLUMN` decide",
+        };
+        Some(format!("{} {misfit}{consequence}", name_cell(&column.name, cell)))
     })
 }
 

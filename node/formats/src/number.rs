@@ -47,34 +47,41 @@ pub(crate) enum Spelling {
 }
 
 impl<'a> Number<'a> {
+    #[inline]
     pub fn as_str(&self) -> &'a str {
         self.text
     }
 
+    #[inline]
     pub fn is_negative(&self) -> bool {
         self.text.starts_with('-')
     }
 
     /// The digits before the point.
+    #[inline]
     pub fn whole(&self) -> &'a [u8] {
         &self.text.as_bytes()[usize::from(self.is_negative())..self.point]
     }
 
     /// The digits after the point.
+    #[inline]
     pub fn fraction(&self) -> &'a [u8] {
         self.text.as_bytes().get(self.point + 1..).unwrap_or_default()
     }
 
     /// How many digits after the point it needs.
+    #[inline]
     pub fn scale(&self) -> usize {
         self.fraction().iter().rposition(|&digit| digit != b'0').map_or(0, |last| last + 1)
     }
 
+    #[inline]
     pub fn to_integer(&self) -> Option<i64> {
         if self.scale() > 0 { None } else { self.text[..self.point].parse().ok() }
     }
 
     /// The nearest double, unless the number is beyond a double's range.
+    #[inline]
     pub fn to_nearest_real(&self) -> Option<f64> {
         let real: f64 = fast_float2::parse(self.text).ok()?;
         (real.is_finite() && (real != 0.0 || self.scale() == 0)).then_some(real)
@@ -126,10 +133,8 @@ pub(crate) fn read<'a>(
     grouping: Grouping,
     scratch: &'a mut String,
 ) -> Result<Number<'a>, Misfit> {
-    if let Some(point) = find_plain_point(cell.as_bytes())
-        && (point == cell.len() || matches!(mark, DecimalMark::Point | DecimalMark::LikelyPoint))
-    {
-        return Ok(Number { text: cell, point, spelling: Spelling::Usual });
+    if let Some(number) = read_plain(cell, mark) {
+        return Ok(number);
     }
     let spelling = match mark {
         DecimalMark::Point => respell(cell, '.', grouping, scratch)?,
@@ -137,6 +142,28 @@ pub(crate) fn read<'a>(
         DecimalMark::LikelyPoint | DecimalMark::Unknown => respell_undecided(cell, grouping, scratch)?,
     };
     Ok(Number { text: scratch, point: scratch.find('.').unwrap_or(scratch.len()), spelling })
+}
+
+/// The commonest spelling of a number, which needs no rewriting.
+#[inline]
+pub(crate) fn read_plain(cell: &str, mark: DecimalMark) -> Option<Number<'_>> {
+    let point = find_plain_point(cell.as_bytes())?;
+    let is_plain = point == cell.len() || matches!(mark, DecimalMark::Point | DecimalMark::LikelyPoint);
+    is_plain.then_some(Number { text: cell, point, spelling: Spelling::Usual })
+}
+
+/// Reads, in one pass, a plain integer that is short enough for every numeric kind.
+#[inline]
+pub(crate) fn read_short_integer(cell: &str) -> Option<i64> {
+    let (sign, digits) = match cell.as_bytes() {
+        [b'-', digits @ ..] => (-1, digits),
+        digits => (1, digits),
+    };
+    if matches!(digits, [] | [b'0', _, ..]) || digits.len() > DOUBLE_DIGITS {
+        return None;
+    }
+    let push = |value: i64, digit: &u8| digit.is_ascii_digit().then(|| value * 10 + i64::from(digit - b'0'));
+    digits.iter().try_fold(0, push).map(|value| sign * value)
 }
 
 /// `None` unless the cell is in plain spelling already.
@@ -157,7 +184,11 @@ fn find_plain_point(cell: &[u8]) -> Option<usize> {
 
 #[inline]
 fn are_digits(bytes: &[u8]) -> bool {
-    bytes.iter().all(u8::is_ascii_digit)
+    // A digit's high half is 3, and stays so when 6 is added.
+    let (words, rest) = bytes.as_chunks::<8>();
+    let high_halves = |word: u64| word & 0xf0f0_f0f0_f0f0_f0f0 == 0x3030_3030_3030_3030;
+    let is_digits = |word: u64| high_halves(word) && high_halves(word + 0x0606_0606_0606_0606);
+    words.iter().all(|&word| is_digits(u64::from_ne_bytes(word))) && rest.iter().all(u8::is_ascii_digit)
 }
 
 /// The decimal mark that this cell alone proves, if any.

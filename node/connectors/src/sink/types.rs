@@ -51,21 +51,25 @@ impl ColumnType {
 
     #[inline(always)]
     pub fn value<'a>(
-        self,
+        &self,
         column: &Column,
         cell: &'a str,
         scratch: &'a mut String,
     ) -> Result<Value<'a>, Misfit> {
-        match self {
-            ColumnType::Text { not_null: true, .. } if cell.is_empty() => Ok(Value::Text("")),
-            _ if cell.is_empty() => Ok(Value::Null),
-            ColumnType::Inferred { kind: Kind::Text, .. } => Ok(Value::Text(cell)),
-            ColumnType::Inferred { kind, .. } => column.value(cell, kind, scratch),
-            _ => self.declared_value(column, cell, scratch),
+        let plain = match *self {
+            ColumnType::Inferred { kind, .. } => column.plain_value(cell, kind),
+            ColumnType::Text { chars_max: None, not_null: false } => column.plain_value(cell, Kind::Text),
+            ColumnType::Integer { bytes: 8 } => column.plain_value(cell, Kind::Integer),
+            ColumnType::Decimal(None) => column.plain_value(cell, Kind::Decimal),
+            _ => None,
+        };
+        match plain {
+            Some(value) => Ok(value),
+            None => self.any_value(column, cell, scratch),
         }
     }
 
-    fn declared_value<'a>(
+    fn any_value<'a>(
         self,
         column: &Column,
         cell: &'a str,
@@ -73,14 +77,15 @@ impl ColumnType {
     ) -> Result<Value<'a>, Misfit> {
         let trimmed = cell.trim_ascii();
         match self {
+            ColumnType::Inferred { kind, .. } => column.value(cell, kind, scratch),
+            ColumnType::Text { not_null: true, .. } if cell.is_empty() => Ok(Value::Text("")),
+            _ if cell.is_empty() => Ok(Value::Null),
             ColumnType::Text { chars_max: Some(max), .. }
                 if cell.len() > max && cell.chars().count() > max =>
             {
                 Err(Misfit::TooLong)
             }
-            ColumnType::Text { .. } | ColumnType::Other | ColumnType::Inferred { .. } => {
-                Ok(Value::Text(cell))
-            }
+            ColumnType::Text { .. } | ColumnType::Other => Ok(Value::Text(cell)),
             _ if trimmed.is_empty() => Ok(Value::Null),
             ColumnType::Boolean => column.boolean(trimmed).map(Value::Boolean),
             ColumnType::Integer { bytes } => integer(column.number(trimmed, scratch)?, bytes),

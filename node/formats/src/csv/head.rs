@@ -102,11 +102,10 @@ pub(crate) fn read_head(head: &[u8], complete: bool, settings: &Settings) -> Res
     let mut names =
         if has_header { header_names(header, settings)? } else { vec![String::new(); usual_width(table).0] };
     shape.fields_max = names.len().max(usual_width(below).0.min(names.len() + 1));
-    while names.last().is_some_and(|name| name.trim().is_empty())
-        && table.iter().all(|line| line.reach() != names.len())
-        && has_header
-    {
-        names.pop();
+    if has_header {
+        // Delimiters at the ends of all lines make no column.
+        let reaches = table.iter().map(Line::reach).filter(|&reach| reach <= names.len());
+        names.truncate(reaches.max().unwrap_or(0));
     }
     if let Some(given) = &settings.columns {
         names.clone_from(given);
@@ -117,8 +116,16 @@ pub(crate) fn read_head(head: &[u8], complete: bool, settings: &Settings) -> Res
     if given.is_none() && has_header && header.cells().len() == 1 {
         (shape.dialect.delimiter, shape.fields_max) = (NO_DELIMITER, 1);
     }
-    let is_padded = || table.iter().all(|line| sampler.pads_delimiters(line, shape.dialect));
-    shape.dialect.trim = settings.trim.unwrap_or_else(|| header.reach() > 1 && is_padded());
+    shape.dialect.trim = settings.trim.unwrap_or_else(|| sampler.pads_delimiters(table, shape.dialect));
+    if shape.dialect.trim && settings.trim.is_none() {
+        notes.push("spaces around fields are dropped; the setting `trim` decides".to_owned());
+    }
+    if let Some(index) = names.iter().position(|name| name.trim().is_empty()).filter(|_| has_header) {
+        let (line, column) = (header.start.line, index + 1);
+        notes.push(format!(
+            "line {line} gives column {column} no name; if the header is further down, set `skip_lines`"
+        ));
+    }
 
     let data_start = if has_header { header.next } else { header.start };
     let columns = sampler.infer(unique_names(&names), data_start, &shape, &mut notes)?;
@@ -266,13 +273,21 @@ impl Sampler<'_> {
         best.map_or(NO_DELIMITER, |(_, delimiter)| delimiter)
     }
 
-    /// Whether a space follows each delimiter that has a value after it.
-    fn pads_delimiters(&self, line: &Line, dialect: Dialect) -> bool {
-        let units = self.charset.units(&self.head[line.start.offset..line.next.offset]);
-        let mut delimiters = Vec::new();
-        dialect.scan(&units, 0, true, &mut delimiters);
-        let mut fields = delimiters.iter().zip(line.cells().iter().skip(1));
-        fields.all(|(&at, cell)| cell.is_empty() || units.get(at + 1) == Some(&b' '))
+    /// Whether a space follows some delimiters, and all of those that have unquoted text after them.
+    fn pads_delimiters(&self, lines: &[Line], dialect: Dialect) -> bool {
+        let (mut padded, mut delimiters) = (false, Vec::new());
+        for line in lines {
+            let units = self.charset.units(&self.head[line.start.offset..line.next.offset]);
+            dialect.scan(&units, 0, true, &mut delimiters);
+            for (&at, cell) in delimiters.iter().zip(line.cells().iter().skip(1)) {
+                match units.get(at + 1).copied() {
+                    Some(b' ') => padded = true,
+                    next if cell.is_empty() || next == dialect.quote => {}
+                    _ => return false,
+                }
+            }
+        }
+        padded
     }
 
     fn infer(

@@ -94,7 +94,7 @@ fn encode<F: Format>(targets: &[&Target], records: &Records, written: &mut Writt
         F::begin_row(targets.len(), &mut data);
         for ((cell, column), target) in records.row(row).zip(records.columns).zip(targets) {
             match target.column_type.value(column, cell, &mut scratch) {
-                Ok(value) => F::push(value, target.column_type, &mut data),
+                Ok(value) => F::push(value, &target.column_type, &mut data),
                 Err(misfit) => {
                     written.failed.push(records.failure(row, &target.refuse(column, cell, misfit)?));
                     data.truncate(offsets[rows.len()]);

@@ -16,7 +16,7 @@ pub(super) trait Format {
     const TRAILER: &[u8];
 
     fn begin_row(width: usize, out: &mut Vec<u8>);
-    fn push(value: Value, column_type: ColumnType, out: &mut Vec<u8>);
+    fn push(value: Value, column_type: &ColumnType, out: &mut Vec<u8>);
     fn end_row(out: &mut Vec<u8>);
 }
 
@@ -40,13 +40,16 @@ impl Format for Binary {
     }
 
     #[inline(always)]
-    fn push(value: Value, column_type: ColumnType, out: &mut Vec<u8>) {
+    fn push(value: Value, column_type: &ColumnType, out: &mut Vec<u8>) {
         match (value, column_type) {
             (Value::Null, _) => out.extend_from_slice(&(-1_i32).to_be_bytes()),
             (Value::Text(text), _) => push_sized(text.as_bytes(), out),
             (Value::Boolean(boolean), _) => push_sized(&[boolean.into()], out),
-            (Value::Integer(integer), ColumnType::Integer { bytes }) => {
-                push_sized(&integer.to_be_bytes()[8 - usize::from(bytes)..], out);
+            (Value::Integer(integer), ColumnType::Integer { bytes: 2 }) => {
+                push_sized(&(integer as i16).to_be_bytes(), out)
+            }
+            (Value::Integer(integer), ColumnType::Integer { bytes: 4 }) => {
+                push_sized(&(integer as i32).to_be_bytes(), out)
             }
             (Value::Integer(integer), _) => push_sized(&integer.to_be_bytes(), out),
             (Value::Real(real, _), ColumnType::Float { bytes: 4 }) => {
@@ -106,7 +109,7 @@ impl Format for Text {
 
     fn begin_row(_: usize, _: &mut Vec<u8>) {}
 
-    fn push(value: Value, _: ColumnType, out: &mut Vec<u8>) {
+    fn push(value: Value, _: &ColumnType, out: &mut Vec<u8>) {
         match value {
             Value::Null => out.extend_from_slice(b"\\N"),
             Value::Boolean(boolean) => out.push(if boolean { b't' } else { b'f' }),

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use quayside_formats::{Records, Value};
-use rusqlite::types::ValueRef;
+use rusqlite::types::Null;
 use rusqlite::{Connection, ErrorCode, Statement};
 
 use super::{schema, unquote};
@@ -26,12 +26,12 @@ pub(super) fn insert(
     let run = |sql| connection.prepare_cached(sql)?.execute([]);
 
     let mut written = Written::default();
-    let mut scratch = String::new();
+    let mut binder = Binder { targets, records, bound: vec![None; targets.len()], scratch: String::new() };
     let mut rolled_back = None;
     for row in 0..records.row_count() {
         let refusal = match fatal_rows.get(&row) {
             Some(reason) => Some(reason.clone()),
-            None => bind(&mut statement, targets, records, row, &mut scratch)?,
+            None => binder.bind(&mut statement, row)?,
         };
         if let Some(reason) = refusal {
             written.failed.push(records.failure(row, &reason));
@@ -71,27 +71,44 @@ fn is_refusal(error: &rusqlite::Error) -> bool {
     matches!(error.sqlite_error_code(), Some(ConstraintViolation | TypeMismatch | TooBig | Unknown))
 }
 
-/// Returns the reason if the row cannot be stored.
-#[inline]
-fn bind(
-    statement: &mut Statement,
-    targets: &[&Target],
-    records: &Records,
-    row: usize,
-    scratch: &mut String,
-) -> Result<Option<String>, Stop> {
-    for (index, ((cell, column), target)) in records.row(row).zip(records.columns).zip(targets).enumerate() {
-        let value = match target.column_type.value(column, cell, scratch) {
-            Ok(Value::Null) => ValueRef::Null,
-            Ok(Value::Boolean(boolean)) => ValueRef::Integer(boolean.into()),
-            Ok(Value::Integer(integer)) => ValueRef::Integer(integer),
-            Ok(Value::Real(real, _)) => ValueRef::Real(real),
-            Ok(Value::Decimal(number)) => ValueRef::Text(number.as_str().as_bytes()),
-            Ok(Value::Moment(moment)) => ValueRef::Text(moment.as_str().as_bytes()),
-            Ok(Value::Text(text)) => ValueRef::Text(text.as_bytes()),
-            Err(misfit) => return target.refuse(column, cell, misfit).map(Some),
-        };
-        statement.raw_bind_parameter(index + 1, value)?;
+struct Binder<'a> {
+    targets: &'a [&'a Target],
+    records: &'a Records<'a>,
+    /// The cell that each parameter holds. Many cells repeat the one above, the empty ones most of all.
+    bound: Vec<Option<&'a str>>,
+    scratch: String,
+}
+
+impl Binder<'_> {
+    /// Returns the reason if the row cannot be stored.
+    #[inline]
+    fn bind(&mut self, statement: &mut Statement, row: usize) -> Result<Option<String>, Stop> {
+        for (index, (cell, bound)) in self.records.row(row).zip(&mut self.bound).enumerate() {
+            if bound.is_some_and(|bound| is_same(bound, cell)) {
+                continue;
+            }
+            let (column, target) = (&self.records.columns[index], self.targets[index]);
+            let number = index + 1;
+            match target.column_type.value(column, cell, &mut self.scratch) {
+                Ok(Value::Null) => statement.raw_bind_parameter(number, Null),
+                Ok(Value::Boolean(boolean)) => statement.raw_bind_parameter(number, boolean),
+                Ok(Value::Integer(integer)) => statement.raw_bind_parameter(number, integer),
+                Ok(Value::Real(real, _)) => statement.raw_bind_parameter(number, real),
+                Ok(Value::Decimal(decimal)) => statement.raw_bind_parameter(number, decimal.as_str()),
+                Ok(Value::Moment(moment)) => statement.raw_bind_parameter(number, moment.as_str()),
+                Ok(Value::Text(text)) => statement.raw_bind_parameter(number, text),
+                Err(misfit) => return target.refuse(column, cell, misfit).map(Some),
+            }?;
+            *bound = Some(cell);
+        }
+        Ok(None)
     }
-    Ok(None)
+}
+
+/// Most cells that differ do so in their last byte, which spares a call to compare the rest.
+#[inline]
+fn is_same(left: &str, right: &str) -> bool {
+    left.len() == right.len()
+        && left.bytes().last() == right.bytes().last()
+        && (left.is_empty() || left == right)
 }
