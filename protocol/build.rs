@@ -7,6 +7,9 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     // Rare and large, so they would make each command and frame large.
     config.boxed(".quayside.internal.Publish.advance").boxed(".quayside.internal.Command.kind.advance");
     config.boxed(".quayside.internal.ToRouter.body.answer");
+    for listed in ["Change", "QueueInfo", "StreamInfo", "RecordCounts", "NodeInfo", "Run"] {
+        config.type_attribute(format!(".quayside.v1.{listed}"), "#[derive(serde::Serialize)]");
+    }
     config.compile_fds(descriptors)?;
     Ok(())
 }

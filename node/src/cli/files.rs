@@ -1,0 +1,123 @@
+//! The commands that need no server.
+
+use std::io::{Write, stdout};
+use std::path::{Path, PathBuf};
+use std::time::Instant;
+
+use anyhow::Context;
+use quayside_connectors::{SinkUrl, print_records};
+use quayside_formats::Settings;
+use quayside_protocol::internal::FailedRecord;
+use quayside_protocol::v1::{RecordCounts, StreamSpec};
+use serde_json::json;
+
+use super::{Finish, WrongCall, printable, spec_file};
+use crate::load::Loaded;
+
+#[derive(clap::Args)]
+pub struct Reading {
+    /// The file's format [default: guessed]
+    #[arg(long, value_name = "F")]
+    format: Option<String>,
+    /// Set a parser key, such as delimiter=';' or type.zip=text
+    #[arg(long = "set", value_name = "KEY=VALUE", value_parser = key_and_value)]
+    settings: Vec<(String, String)>,
+    /// Take the parser's keys, and the table, from the one stream in this file
+    #[arg(long, value_name = "SPEC")]
+    stream: Option<PathBuf>,
+}
+
+#[derive(clap::Args)]
+pub struct Load {
+    #[arg(required = true, value_name = "FILE")]
+    files: Vec<PathBuf>,
+    /// The database: sqlite:PATH or postgres://...
+    #[arg(long, value_name = "URL")]
+    into: String,
+    /// [default: each file's stem]
+    #[arg(long, value_name = "T")]
+    table: Option<String>,
+    /// Load a file that is in the table already
+    #[arg(long)]
+    again: bool,
+    #[command(flatten)]
+    reading: Reading,
+}
+
+fn key_and_value(text: &str) -> Result<(String, String), &'static str> {
+    text.split_once('=').map(|(key, value)| (key.into(), value.into())).ok_or("it has no =")
+}
+
+impl Reading {
+    /// Returns the settings, and the stream's table.
+    fn resolve(self) -> anyhow::Result<(Settings, Option<String>)> {
+        let stream = match &self.stream {
+            None => StreamSpec::default(),
+            Some(path) => match <[_; 1]>::try_from(spec_file::read(path)?.streams) {
+                Ok([stream]) => stream,
+                Err(_) => {
+                    return Err(
+                        WrongCall(format!("{} must declare exactly one stream", path.display())).into()
+                    );
+                }
+            },
+        };
+        let mut parser = stream.parser.unwrap_or_default();
+        parser.settings.extend(self.settings);
+        let format = self.format.or(parser.settings.remove("format")).unwrap_or(parser.format);
+        Ok((Settings::new(&format, &parser.settings).map_err(WrongCall)?, stream.sink.map(|sink| sink.table)))
+    }
+}
+
+fn show_failure(path: &Path, failure: &FailedRecord) {
+    eprintln!("{}", printable(&format!("{} line {}: {}", path.display(), failure.line, failure.reason)));
+}
+
+fn finish(failed: u64) -> Finish {
+    if failed > 0 { Finish::SomeFailed } else { Finish::Done }
+}
+
+pub fn parse(path: &Path, reading: Reading) -> anyhow::Result<Finish> {
+    let (settings, _) = reading.resolve()?;
+    let printed = print_records(path, &settings, stdout().lock(), |failure| show_failure(path, failure))?;
+    printed.notes.iter().for_each(|note| eprintln!("note: {}", printable(note)));
+    Ok(finish(printed.counts.failed))
+}
+
+pub fn load(Load { files, into, table, again, reading }: Load, json: bool) -> anyhow::Result<Finish> {
+    let url = SinkUrl::parse(&into).map_err(WrongCall)?;
+    let (settings, stream_table) = reading.resolve()?;
+    // A mistyped name should stop the command before it has loaded the files in front of it.
+    for path in &files {
+        path.metadata().with_context(|| format!("cannot read {}", path.display()))?;
+    }
+    let mut failed = 0;
+    for path in &files {
+        let stem = || path.file_stem().unwrap_or_default().to_string_lossy().into_owned();
+        let (table, started) = (table.clone().or(stream_table.clone()).unwrap_or_else(stem), Instant::now());
+        let loaded = crate::load::load(path, &settings, &url, &table, again)?;
+        loaded.failures.values().for_each(|failure| show_failure(path, failure));
+        failed += loaded.counts.failed;
+        let line = if json {
+            let Loaded { counts, already, resumed, .. } = loaded;
+            let file = path.to_string_lossy();
+            json!({"file": file, "table": table, "records": counts, "already_loaded": already, "resumed": resumed}).to_string()
+        } else {
+            printable(&format!("{}: {}", path.display(), summary(&loaded, &table, started)))
+        };
+        writeln!(stdout(), "{line}")?;
+    }
+    Ok(finish(failed))
+}
+
+fn summary(loaded: &Loaded, table: &str, started: Instant) -> String {
+    let RecordCounts { inserted, failed, .. } = loaded.counts;
+    let rows = if inserted == 1 { "1 row".into() } else { format!("{inserted} rows") };
+    let failures =
+        if failed == 0 { String::new() } else { format!("; {failed} failed, see the table quayside_failed") };
+    if loaded.already {
+        return format!("already loaded, {rows} in {table}{failures}. To load it once more, add --again");
+    }
+    let resumed = if loaded.resumed { "resumed, " } else { "" };
+    format!("{resumed}{rows} into {table} in {:.1} s{failures}", started.elapsed().as_secs_f64())
+}

@@ -1,0 +1,155 @@
+//! The command line.
+
+mod cluster;
+mod files;
+mod output;
+mod spec_file;
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+use std::{fmt, io};
+
+use anyhow::anyhow;
+use clap::{Parser, Subcommand};
+use quayside_client::Client;
+use quayside_core::catalog::DEFAULT_ENV;
+use rustix::process::{Signal, set_parent_process_death_signal};
+
+pub use self::output::printable;
+use crate::config::Config;
+
+/// Lands files and messages in databases, exactly once, while machines fail
+#[derive(Parser)]
+#[command(
+    name = "quayside",
+    version,
+    after_help = "Exit status: 0 done, 1 failed, 2 wrong call, 3 done but some records failed"
+)]
+struct Arguments {
+    #[command(subcommand)]
+    command: Command,
+    /// The address of any node
+    #[arg(
+        long,
+        global = true,
+        env = "QUAYSIDE_SERVER",
+        default_value = "http://127.0.0.1:7400",
+        help_heading = "Cluster"
+    )]
+    server: String,
+    /// The first one is in admin.token, in a node's data folder
+    #[arg(long, global = true, env = "QUAYSIDE_TOKEN", hide_env_values = true, help_heading = "Cluster")]
+    token: Option<String>,
+    /// The environment
+    #[arg(long, global = true, default_value = DEFAULT_ENV, help_heading = "Cluster")]
+    env: String,
+    /// Print JSON
+    #[arg(long, global = true)]
+    json: bool,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Run a node. With no configuration, it is a cluster of one on loopback
+    Serve {
+        #[arg(long, value_name = "FILE")]
+        config: Option<PathBuf>,
+        /// The data folder [default: the configuration's, or quayside-data]
+        #[arg(long, value_name = "DIR")]
+        data: Option<PathBuf>,
+        /// For `dev`, which cannot stop its nodes if it is killed
+        #[arg(long, hide = true)]
+        stop_with_parent: bool,
+    },
+    /// Run a cluster on this machine, until stopped
+    Dev {
+        #[arg(long, value_name = "N", default_value_t = 3, value_parser = clap::value_parser!(u16).range(1..=100))]
+        nodes: u16,
+        /// For the nodes' configurations, data and logs
+        #[arg(long)]
+        dir: PathBuf,
+    },
+    /// Print a file's records as JSON, one on each line
+    Parse {
+        file: PathBuf,
+        #[command(flatten)]
+        reading: files::Reading,
+    },
+    /// Load files into a database, with no server. Run it again to resume
+    Load(files::Load),
+    #[command(flatten)]
+    Cluster(cluster::ClusterCommand),
+}
+
+enum Finish {
+    Done,
+    SomeFailed,
+}
+
+/// An error in the arguments that clap cannot see.
+#[derive(Debug)]
+struct WrongCall(String);
+
+impl fmt::Display for WrongCall {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        formatter.write_str(&self.0)
+    }
+}
+
+impl std::error::Error for WrongCall {}
+
+pub fn main() -> ExitCode {
+    match run(Arguments::parse()) {
+        Ok(Finish::Done) => ExitCode::SUCCESS,
+        Ok(Finish::SomeFailed) => ExitCode::from(3),
+        // As with `| head`: the reader has all that it wants.
+        Err(error)
+            if error.downcast_ref::<io::Error>().is_some_and(|it| it.kind() == io::ErrorKind::BrokenPipe) =>
+        {
+            ExitCode::SUCCESS
+        }
+        Err(error) => {
+            eprintln!("error: {}", printable(&format!("{error:#}")));
+            ExitCode::from(if error.is::<WrongCall>() { 2 } else { 1 })
+        }
+    }
+}
+
+fn start_log() {
+    tracing_subscriber::fmt().with_writer(io::stderr).with_target(false).log_internal_errors(false).init();
+}
+
+fn run(Arguments { command, server, token, env, json }: Arguments) -> anyhow::Result<Finish> {
+    match command {
+        Command::Parse { file, reading } => return files::parse(&file, reading),
+        Command::Load(load) => return files::load(load, json),
+        Command::Serve { config, data, stop_with_parent } => {
+            if stop_with_parent {
+                set_parent_process_death_signal(Some(Signal::KILL))?;
+            }
+            let mut config = config.as_deref().map(Config::read).transpose()?.unwrap_or_default();
+            config.data = data.unwrap_or(config.data);
+            start_log();
+            actix::System::new().block_on(crate::serve::serve(config))?;
+        }
+        Command::Dev { nodes, dir } => {
+            start_log();
+            actix::System::new().block_on(crate::dev::dev(nodes, &dir))?;
+        }
+        Command::Cluster(command) => {
+            let needed = "give --token or set QUAYSIDE_TOKEN; the first token is in admin.token, in a node's data folder";
+            let token = token.ok_or_else(|| WrongCall(needed.into()))?;
+            actix::System::new().block_on(async {
+                let client =
+                    Client::new(&server, &token, &env).map_err(|error| WrongCall(error.to_string()))?;
+                cluster::run(command, &client, json).await.map_err(|error| match error.downcast_ref() {
+                    Some(quayside_client::Error::Connection(cause)) => {
+                        anyhow!("cannot reach {server}: {cause}")
+                    }
+                    _ => error,
+                })
+            })?;
+        }
+    }
+    Ok(Finish::Done)
+}

@@ -1,0 +1,35 @@
+//! Tables for people, and JSON for programs.
+
+use std::io::{self, Write};
+
+use comfy_table::{Table, presets};
+use serde::Serialize;
+
+/// Shows control characters as escapes, so that a file's text cannot steer the terminal.
+pub fn printable(text: &str) -> String {
+    let shown = |character: char| match character.is_control() {
+        true => character.escape_default().to_string(),
+        false => character.to_string(),
+    };
+    text.chars().map(shown).collect()
+}
+
+pub fn print_json(value: &impl Serialize) -> io::Result<()> {
+    writeln!(io::stdout(), "{}", serde_json::to_string_pretty(value)?)
+}
+
+pub fn print_list<T: Serialize, const N: usize>(
+    items: &[T],
+    json: bool,
+    header: [&str; N],
+    row: impl Fn(&T) -> [String; N],
+) -> io::Result<()> {
+    if json {
+        return print_json(&items);
+    }
+    let mut table = Table::new();
+    table.load_style(presets::NOTHING).set_header(header);
+    table.add_rows(items.iter().map(|item| row(item).map(|cell| printable(&cell))));
+    table.column_iter_mut().for_each(|column| _ = column.set_padding((0, 2)));
+    writeln!(io::stdout(), "{}", table.trim_fmt())
+}

@@ -1,0 +1,166 @@
+//! The file that declares queues and streams.
+
+use std::collections::BTreeMap;
+use std::num::NonZeroU32;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, bail, ensure};
+use quayside_protocol::v1::connector_spec::Source;
+use quayside_protocol::v1::{
+    ApplyRequest, ConnectorSpec, DirectorySpec, ParserSpec, QueueSpec, SinkSpec, StreamSpec,
+};
+use serde::Deserialize;
+use toml::Value;
+
+use crate::config::read_toml;
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct SpecFile {
+    #[serde(default)]
+    queue: Vec<Queue>,
+    #[serde(default)]
+    stream: Vec<Stream>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Queue {
+    name: String,
+    replicas: Option<NonZeroU32>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Stream {
+    name: String,
+    #[serde(default)]
+    tags: Vec<String>,
+    replicas: Option<NonZeroU32>,
+    failed_max: Option<std::num::NonZeroU64>,
+    connector: Option<Connector>,
+    #[serde(default)]
+    parser: Parser,
+    sink: Option<Sink>,
+}
+
+#[derive(Deserialize)]
+#[serde(tag = "type", rename_all = "snake_case", deny_unknown_fields)]
+enum Connector {
+    Directory {
+        path: PathBuf,
+        #[serde(default)]
+        pattern: String,
+        settle_ms: Option<u64>,
+        #[serde(default)]
+        node: String,
+    },
+}
+
+#[derive(Default, Deserialize)]
+struct Parser {
+    #[serde(default)]
+    format: String,
+    instances: Option<NonZeroU32>,
+    /// The format checks these.
+    #[serde(flatten)]
+    settings: toml::Table,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Sink {
+    url: String,
+    table: Option<String>,
+    #[serde(default)]
+    node: String,
+}
+
+/// Makes its paths absolute, since the nodes run elsewhere.
+pub fn read(path: &Path) -> anyhow::Result<ApplyRequest> {
+    let (file, folder): (SpecFile, _) = read_toml(path)?;
+    ensure!(
+        file.queue.len() + file.stream.len() > 0,
+        "{} declares no [[queue]] and no [[stream]]",
+        path.display()
+    );
+    let queues =
+        file.queue.into_iter().map(|queue| QueueSpec { name: queue.name, replicas: or_0(queue.replicas) });
+    let streams = file.stream.into_iter().map(|stream| {
+        let place = format!("{}, stream {:?}", path.display(), stream.name);
+        stream.into_spec(&folder).context(place)
+    });
+    Ok(ApplyRequest {
+        queues: queues.collect(),
+        streams: streams.collect::<Result<_, _>>()?,
+        ..ApplyRequest::default()
+    })
+}
+
+fn or_0(number: Option<NonZeroU32>) -> u32 {
+    number.map_or(0, NonZeroU32::get)
+}
+
+/// Links are left alone: they may point elsewhere on the nodes.
+fn absolute(folder: &Path, path: &Path) -> anyhow::Result<String> {
+    let mut whole = PathBuf::new();
+    for part in folder.join(path).components() {
+        if part != std::path::Component::ParentDir || whole.is_symlink() || !whole.pop() {
+            whole.push(part);
+        }
+    }
+    whole.into_os_string().into_string().ok().context("a path is not UTF-8")
+}
+
+impl Stream {
+    fn into_spec(self, folder: &Path) -> anyhow::Result<StreamSpec> {
+        let connector = self.connector.map(|Connector::Directory { path, pattern, settle_ms, node }| {
+            let directory = DirectorySpec { path: absolute(folder, &path)?, pattern, settle_ms };
+            anyhow::Ok(ConnectorSpec { node, source: Some(Source::Directory(directory)) })
+        });
+        let sink = self.sink.map(|Sink { url, table, node }| {
+            let parsed = quayside_connectors::SinkUrl::parse(&url).map_err(anyhow::Error::msg)?;
+            let in_folder = parsed.sqlite_path().map(|path| absolute(folder, path)).transpose()?;
+            let url = in_folder.map_or(url, |path| format!("sqlite:{path}"));
+            anyhow::Ok(SinkSpec { url, table: table.unwrap_or_else(|| self.name.clone()), node })
+        });
+        let mut settings = BTreeMap::new();
+        for (key, value) in self.parser.settings {
+            flatten(key, value, &mut settings)?;
+        }
+        Ok(StreamSpec {
+            tags: self.tags,
+            connector: connector.transpose()?,
+            parser: Some(ParserSpec {
+                format: self.parser.format,
+                instances: or_0(self.parser.instances),
+                settings,
+            }),
+            sink: sink.transpose()?,
+            replicas: or_0(self.replicas),
+            failed_max: self.failed_max.map_or(0, |max| max.get()),
+            name: self.name,
+        })
+    }
+}
+
+/// Into the form that `--set` takes: dotted keys, and lists with commas.
+fn flatten(key: String, value: Value, settings: &mut BTreeMap<String, String>) -> anyhow::Result<()> {
+    let text = match value {
+        Value::Table(table) => {
+            return table
+                .into_iter()
+                .try_for_each(|(inner, value)| flatten(format!("{key}.{inner}"), value, settings));
+        }
+        Value::Array(items) => {
+            let texts: Option<Vec<_>> =
+                items.iter().map(|item| item.as_str().filter(|it| !it.contains(','))).collect();
+            let Some(texts) = texts else { bail!("each item of {key} must be a text without a comma") };
+            texts.join(",")
+        }
+        Value::String(text) => text,
+        other => other.to_string(),
+    };
+    settings.insert(key, text);
+    Ok(())
+}

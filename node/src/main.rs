@@ -1,0 +1,19 @@
+//! The `quayside` binary: the shells that carry out the cores' decisions, the API, and the command line.
+
+mod api;
+mod cli;
+mod config;
+mod data_folder;
+mod dev;
+mod load;
+mod peer;
+mod runtime;
+mod serve;
+mod workshop;
+
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+fn main() -> std::process::ExitCode {
+    cli::main()
+}

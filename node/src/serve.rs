@@ -1,0 +1,85 @@
+//! `quayside serve`: one node of a cluster.
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, anyhow};
+use quayside_core::{Address, Event, Limits};
+use quayside_storage::Error;
+use tokio::net::TcpListener;
+use tokio::signal::unix::{SignalKind, signal};
+
+use crate::api;
+use crate::config::Config;
+use crate::data_folder::DataFolder;
+use crate::peer::{Credentials, Links};
+use crate::runtime::Node;
+use crate::workshop::{OwnFiles, StreamWorkshop};
+
+const DISK_CHECK: Duration = Duration::from_millis(250);
+
+/// Takes over the signals at once, and returns a future that waits for one.
+pub fn stop_signal() -> std::io::Result<impl Future<Output = ()>> {
+    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    Ok(async move {
+        tokio::select! {
+            _ = terminate.recv() => {}
+            _ = interrupt.recv() => {}
+        }
+    })
+}
+
+async fn bind(address: SocketAddr, key: &str) -> anyhow::Result<TcpListener> {
+    TcpListener::bind(address).await.with_context(|| format!("cannot listen on {address} (see {key})"))
+}
+
+pub async fn serve(config: Config) -> anyhow::Result<()> {
+    let (secret, limits) = (config.secret()?, Limits::default());
+    let folder = DataFolder::lock(&config.data)?;
+    let api_listener = bind(config.api_listen, "api_listen").await?;
+    let peer_listener = bind(config.peer_listen, "peer_listen").await?;
+    let (store, booted) = folder.recover(&config, &limits)?;
+    let stopped = stop_signal()?;
+
+    let links = Links::new(Credentials::new(&secret, booted.store, config.address()));
+    let own = config.private_files.iter().chain(&config.secret_file).chain([&folder.path]);
+    let own = OwnFiles::new(own.cloned());
+    let node = Node::start(store, booted, limits, Some(links.clone()), StreamWorkshop(own.clone()));
+    tokio::spawn(links.listen(peer_listener, node.clone()));
+    tracing::info!("node {} serves http://{}", config.name, api_listener.local_addr()?);
+    let api = api::start(api_listener.into_std()?, node.clone(), own);
+
+    let result = tokio::select! {
+        () = stopped => Ok(()),
+        error = api => Err(error.context("the API has stopped")),
+        error = watch_disk(&folder, config.disk_reserve_mib.saturating_mul(1 << 20), &node) => Err(error),
+        error = node.failure() => Err(match &error {
+            Error::Damaged(reason) => match folder.mark_damaged(reason) {
+                Ok(()) => anyhow!("{error}. Start the node again, and other nodes rebuild its replicas"),
+                Err(unmarked) => anyhow!("{error}. Move {} away: {unmarked}", folder.path.display()),
+            },
+            _ => anyhow!("the disk failed, so the node stops: {error}"),
+        }),
+    };
+    node.stop();
+    result
+}
+
+async fn watch_disk(folder: &DataFolder, reserve_bytes: u64, node: &Arc<Node>) -> anyhow::Error {
+    let (folder_path, mut low) = (folder.path.display(), false);
+    loop {
+        let free_bytes = match folder.free_bytes() {
+            Ok(free_bytes) => free_bytes,
+            Err(error) => return anyhow!("cannot see how much room {folder_path} has: {error}"),
+        };
+        // The margin keeps it from switching at each write.
+        if low != (free_bytes < reserve_bytes.saturating_add(if low { reserve_bytes / 8 } else { 0 })) {
+            low = !low;
+            let state = if low { "pauses" } else { "resumes" };
+            tracing::warn!("{folder_path} has {} MiB free, so publishing {state}", free_bytes >> 20);
+            node.tell(Address::Liveness, Event::DiskLow(low));
+        }
+        tokio::time::sleep(DISK_CHECK).await;
+    }
+}

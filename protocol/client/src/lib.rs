@@ -1,0 +1,126 @@
+//! The Rust client of Quayside's API. Any node takes any call.
+//!
+//! ```no_run
+//! # async fn example() -> Result<(), quayside_client::Error> {
+//! use quayside_client::v1::{Message, Verdict};
+//!
+//! let client = quayside_client::Client::new("http://127.0.0.1:7400", "TOKEN", "default")?;
+//! client.publish("orders", vec![Message { body: "hello".into(), ..Message::default() }]).await?;
+//! let mut consumer = client.consume("orders", 100).await?;
+//! let deliveries = consumer.receive().await?;
+//! consumer.settle(Verdict::Ack, deliveries.iter().map(|delivery| delivery.number).collect(), "");
+//! consumer.settled().await?;
+//! # Ok(()) }
+//! ```
+
+mod consumer;
+mod error;
+
+use std::time::Duration;
+
+pub use consumer::Consumer;
+pub use error::Error;
+use quayside_protocol::FRAME_BYTES_MAX;
+pub use quayside_protocol::v1;
+use stubs::admin_client::AdminClient;
+use stubs::queues_client::QueuesClient;
+use tonic::metadata::AsciiMetadataValue;
+use tonic::service::Interceptor;
+use tonic::service::interceptor::InterceptedService;
+use tonic::transport::{Channel, Endpoint};
+use tonic::{Request, Status};
+
+/// Generated from the `.proto` files.
+pub mod stubs {
+    include!(concat!(env!("OUT_DIR"), "/quayside.v1.rs"));
+}
+
+/// Of HTTP/2's flow control. Its default of 64 KiB would cap each call at that much per round trip.
+pub const WINDOW_BYTES: u32 = 4 << 20;
+
+#[derive(Clone)]
+struct Bearer(AsciiMetadataValue);
+
+impl Interceptor for Bearer {
+    fn call(&mut self, mut request: Request<()>) -> Result<Request<()>, Status> {
+        request.metadata_mut().insert("authorization", self.0.clone());
+        Ok(request)
+    }
+}
+
+/// Cheap to clone. It connects at the first call, and again after a connection breaks.
+#[derive(Clone)]
+pub struct Client {
+    admin: AdminClient<InterceptedService<Channel, Bearer>>,
+    queues: QueuesClient<InterceptedService<Channel, Bearer>>,
+    env: String,
+}
+
+impl Client {
+    /// Must be called inside a tokio runtime. `server` may leave out `http://`.
+    pub fn new(server: &str, token: &str, env: &str) -> Result<Client, Error> {
+        let url = if server.contains("://") { server.to_owned() } else { format!("http://{server}") };
+        let endpoint = Endpoint::from_shared(url).map_err(|_| Error::Address(server.to_owned()))?;
+        let channel = endpoint
+            .connect_timeout(Duration::from_secs(5))
+            .http2_keep_alive_interval(Duration::from_secs(5))
+            .keep_alive_timeout(Duration::from_secs(10))
+            .initial_stream_window_size(WINDOW_BYTES)
+            .initial_connection_window_size(4 * WINDOW_BYTES)
+            .connect_lazy();
+        let mut header: AsciiMetadataValue =
+            format!("Bearer {}", token.trim()).parse().map_err(|_| Error::Token)?;
+        header.set_sensitive(true);
+        let service = InterceptedService::new(channel, Bearer(header));
+        Ok(Client {
+            admin: AdminClient::new(service.clone()).max_decoding_message_size(FRAME_BYTES_MAX),
+            queues: QueuesClient::new(service).max_decoding_message_size(FRAME_BYTES_MAX),
+            env: env.to_owned(),
+        })
+    }
+
+    /// Applies to this client's environment, whatever `request.env` says.
+    pub async fn apply(&self, request: v1::ApplyRequest) -> Result<Vec<v1::Change>, Error> {
+        let request = v1::ApplyRequest { env: self.env.clone(), ..request };
+        Ok(self.admin.clone().apply(request).await?.into_inner().changes)
+    }
+
+    pub async fn queues(&self) -> Result<Vec<v1::QueueInfo>, Error> {
+        let request = v1::ListQueuesRequest { env: self.env.clone() };
+        Ok(self.admin.clone().list_queues(request).await?.into_inner().queues)
+    }
+
+    pub async fn streams(&self) -> Result<Vec<v1::StreamInfo>, Error> {
+        let request = v1::ListStreamsRequest { env: self.env.clone() };
+        Ok(self.admin.clone().list_streams(request).await?.into_inner().streams)
+    }
+
+    pub async fn nodes(&self) -> Result<Vec<v1::NodeInfo>, Error> {
+        Ok(self.admin.clone().list_nodes(v1::ListNodesRequest {}).await?.into_inner().nodes)
+    }
+
+    /// One page of a queue's or a stream's failed list. An empty one is the last.
+    pub async fn failed(&self, queue: &str, from: u64) -> Result<Vec<v1::Failure>, Error> {
+        let request = v1::ListFailedRequest { env: self.env.clone(), queue: queue.to_owned(), from };
+        Ok(self.admin.clone().list_failed(request).await?.into_inner().failures)
+    }
+
+    /// One page of a stream's runs. An empty one is the last.
+    pub async fn runs(&self, stream: &str, from: u64) -> Result<Vec<v1::Run>, Error> {
+        let request = v1::ListRunsRequest { env: self.env.clone(), stream: stream.to_owned(), from };
+        Ok(self.admin.clone().list_runs(request).await?.into_inner().runs)
+    }
+
+    /// Returns once the messages are fsynced on a majority. After an error, some of them may be.
+    pub async fn publish(&self, queue: &str, messages: Vec<v1::Message>) -> Result<(), Error> {
+        let request = v1::PublishRequest { env: self.env.clone(), queue: queue.to_owned(), messages };
+        self.queues.clone().publish(request).await?;
+        Ok(())
+    }
+
+    pub async fn consume(&self, queue: &str, prefetch: u32) -> Result<Consumer, Error> {
+        let subscribe = v1::Subscribe { env: self.env.clone(), queue: queue.to_owned(), prefetch };
+        let (requests, stream) = consumer::requests(subscribe);
+        Ok(Consumer::new(requests, self.queues.clone().consume(stream).await?.into_inner()))
+    }
+}
