@@ -36,6 +36,7 @@ pub enum ReadError {
     Io(#[from] io::Error),
 }
 
+#[derive(Debug, PartialEq)]
 pub struct Piece {
     /// `None` only at the end of a file, when no record is left.
     pub batch: Option<Batch>,

@@ -49,7 +49,7 @@ pub fn begin_load(
     let source = Source::read(path, settings)
         .map_err(|error| SinkError::Invalid(format!("{}: {error}", path.display())))?;
     located(url, || {
-        let mut database = open(url, false)?;
+        let mut database = open(url)?;
         let table = resolve(&mut *database, table)?;
         ledger::create_load_tables(&mut *database)?;
 
@@ -68,7 +68,7 @@ pub fn begin_load(
 /// Records that every batch has landed.
 pub fn finish_load(url: &SinkUrl, ledger: &Ledger, counts: &RecordCounts) -> Result<(), SinkError> {
     located(url, || {
-        let mut database = open(url, false)?;
+        let mut database = open(url)?;
         let mut transaction = Transaction::begin(&mut *database)?;
         transaction.query(
             "UPDATE quayside_loads SET inserted = $2, filtered = $3, failed = $4 WHERE ledger = $1",

@@ -101,7 +101,7 @@ impl Sink {
             let mut connection = match self.connection.take() {
                 Some(connection) => connection,
                 None => {
-                    let mut database = open(&self.url, matches!(self.ledger, Ledger::Stream(_)))?;
+                    let mut database = open(&self.url)?;
                     let table = resolve(&mut *database, &self.table_name)?;
                     ledger::prepare(&mut *database, &self.ledger)?;
                     Connection { database, table }
@@ -138,10 +138,9 @@ impl Connection {
     }
 }
 
-/// `for_stream` says that others will read the database while it is written.
-fn open(url: &SinkUrl, for_stream: bool) -> Result<Box<dyn Database>, Stop> {
+fn open(url: &SinkUrl) -> Result<Box<dyn Database>, Stop> {
     Ok(match &url.0 {
-        Address::Sqlite(path) => Box::new(sqlite::Sqlite::open(path, for_stream)?),
+        Address::Sqlite(path) => Box::new(sqlite::Sqlite::open(path)?),
         Address::Postgres(config) => Box::new(postgres::Postgres::connect(config)?),
     })
 }

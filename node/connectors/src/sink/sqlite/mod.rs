@@ -2,6 +2,7 @@
 
 mod insert;
 mod schema;
+mod steps;
 
 use std::collections::BTreeMap;
 use std::os::unix::fs::MetadataExt;
@@ -30,9 +31,9 @@ pub(super) struct Sqlite {
 }
 
 impl Sqlite {
-    /// With `shared`, a new database gets a write-ahead log, so that its readers and writers do not wait for
-    /// each other. An existing one keeps its journal mode.
-    pub fn open(path: &Path, shared: bool) -> Result<Sqlite, Stop> {
+    /// A new database gets a write-ahead log: a commit then syncs once instead of five times, and readers and
+    /// writers do not wait for each other. An existing one keeps its journal mode.
+    pub fn open(path: &Path) -> Result<Sqlite, Stop> {
         // An absolute path cannot be taken for a URI.
         let path = std::path::absolute(path).map_err(Stop::invalid)?;
         if let Some(folder) = path.parent().filter(|folder| !folder.is_dir()) {
@@ -45,9 +46,7 @@ impl Sqlite {
         }))?;
         if connection.pragma_query_value(None, "page_count", |row| row.get::<_, i64>(0))? == 0 {
             connection.pragma_update(None, "page_size", PAGE_BYTES)?;
-            if shared {
-                switch_to_wal(&connection)?;
-            }
+            switch_to_wal(&connection)?;
         }
         // FULL leaves the removal of a rollback journal unsynced, so a power cut could undo a commit.
         connection.execute_batch("PRAGMA synchronous = EXTRA; PRAGMA cache_size = -8192")?;

@@ -1,0 +1,111 @@
+//! Turns rows into steps for an insert statement.
+//!
+//! SQLite has one writer at a time, and that writer's thread is the limit on its speed. So cells are read on
+//! another thread, which runs a little ahead.
+
+use std::borrow::Cow;
+use std::sync::mpsc::{SyncSender, sync_channel};
+
+use quayside_formats::{Records, Value};
+
+use crate::sink::database::Stop;
+use crate::sink::table::Target;
+
+const CHUNK_STEPS: usize = 4096;
+const CHUNKS_AHEAD_MAX: usize = 16;
+
+/// Parameters count from 1, and keep their values from one row to the next.
+pub(super) enum Step<'a> {
+    BindNull(usize),
+    BindInteger(usize, i64),
+    BindReal(usize, f64),
+    BindText(usize, Cow<'a, str>),
+    Insert { row: usize },
+    Fail { row: usize, reason: Box<str> },
+}
+
+type Chunk<'a> = Result<Vec<Step<'a>>, Stop>;
+
+pub(super) fn for_each<'a>(
+    targets: &[&Target],
+    records: &'a Records,
+    mut take: impl FnMut(&Step<'a>) -> Result<(), Stop>,
+) -> Result<(), Stop> {
+    std::thread::scope(|scope| {
+        let (sender, chunks) = sync_channel(CHUNKS_AHEAD_MAX);
+        let reader = std::thread::Builder::new().name("sqlite-cells".to_owned());
+        reader.spawn_scoped(scope, move || send_all(targets, records, &sender)).map_err(Stop::unavailable)?;
+        chunks.into_iter().try_for_each(|chunk| chunk?.iter().try_for_each(&mut take))
+    })
+}
+
+fn send_all<'a>(targets: &[&Target], records: &'a Records, sender: &SyncSender<Chunk<'a>>) {
+    let mut reader = Reader { targets, records, bound: vec![None; targets.len()], scratch: String::new() };
+    let mut rows = 0..records.row_count();
+    while !rows.is_empty() {
+        let chunk = reader.read_chunk(&mut rows);
+        if sender.send(chunk).is_err() {
+            return;
+        }
+    }
+}
+
+struct Reader<'a, 't> {
+    targets: &'t [&'t Target],
+    records: &'a Records<'a>,
+    /// The cell that each parameter holds. Many cells repeat the one above, the empty ones most of all.
+    bound: Vec<Option<&'a str>>,
+    scratch: String,
+}
+
+impl<'a> Reader<'a, '_> {
+    fn read_chunk(&mut self, rows: &mut impl Iterator<Item = usize>) -> Chunk<'a> {
+        let mut steps = Vec::with_capacity(CHUNK_STEPS + self.targets.len());
+        while steps.len() < CHUNK_STEPS
+            && let Some(row) = rows.next()
+        {
+            let last = self.read_row(row, &mut steps)?;
+            steps.push(last);
+        }
+        Ok(steps)
+    }
+
+    /// Adds the row's bindings, and returns the step that ends it.
+    #[inline]
+    fn read_row(&mut self, row: usize, steps: &mut Vec<Step<'a>>) -> Result<Step<'a>, Stop> {
+        for (index, (cell, bound)) in self.records.row(row).zip(&mut self.bound).enumerate() {
+            if bound.is_some_and(|bound| is_same(bound, cell)) {
+                continue;
+            }
+            let (column, target, number) = (&self.records.columns[index], self.targets[index], index + 1);
+            let bind_text = |text: &str| {
+                Step::BindText(
+                    number,
+                    if std::ptr::eq(text, cell) { cell.into() } else { text.to_owned().into() },
+                )
+            };
+            steps.push(match target.column_type.value(column, cell, &mut self.scratch) {
+                Ok(Value::Null) => Step::BindNull(number),
+                Ok(Value::Boolean(boolean)) => Step::BindInteger(number, boolean.into()),
+                Ok(Value::Integer(integer)) => Step::BindInteger(number, integer),
+                Ok(Value::Real(real, _)) => Step::BindReal(number, real),
+                Ok(Value::Decimal(decimal)) => bind_text(decimal.as_str()),
+                Ok(Value::Moment(moment)) => bind_text(moment.as_str()),
+                Ok(Value::Text(text)) => bind_text(text),
+                Err(misfit) => {
+                    return Ok(Step::Fail { row, reason: target.refuse(column, cell, misfit)?.into() });
+                }
+            });
+            *bound = Some(cell);
+        }
+        Ok(Step::Insert { row })
+    }
+}
+
+/// Most cells that differ do so in their last byte, which spares a call to compare the rest.
+#[inline]
+fn is_same(left: &str, right: &str) -> bool {
+    left.len() == right.len()
+        && left.as_bytes().last() == right.as_bytes().last()
+        && (left.is_empty() || left == right)
+}
