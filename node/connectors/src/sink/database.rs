@@ -14,6 +14,8 @@ pub(super) enum Stop {
     Narrow,
     /// The database rolled it back, and it may succeed at once if it runs alone.
     Conflict(String),
+    /// Some rows made the database roll it back, and the next try leaves them out.
+    Undone,
     Failed(SinkError),
 }
 
@@ -81,6 +83,8 @@ pub(super) trait Database: Send {
 
     /// The SQL type of a string of bytes.
     fn bytes_type(&self) -> &'static str;
+
+    fn columns_max(&self) -> usize;
 
     /// The quoted name of the table that a user means, whether or not it exists.
     fn resolve(&mut self, name: &str) -> Result<String, Stop>;

@@ -5,8 +5,8 @@ use quayside_formats::Records;
 use quayside_protocol::internal::{FailedRecord, Outcome};
 
 use super::Ledger;
-use super::database::{Database, Field, Lock, Stop, Transaction};
-use super::table::Written;
+use super::database::{Database, Field, Lock, Stop, Transaction, quote};
+use super::table::{Written, check_width};
 
 const FAILED_ROWS_PER_STATEMENT: usize = 200;
 
@@ -66,7 +66,7 @@ fn create_tables(database: &mut (dyn Database + 'static), tables: &[(&str, &str)
     transaction.lock("ledger tables", Lock::Exclusive)?;
     for (name, columns) in tables {
         // `IF NOT EXISTS` would need the right to create tables even when there is nothing to create.
-        if !transaction.exists(&super::database::quote(name))? {
+        if !transaction.exists(&quote(name))? {
             let columns = columns.replace("BYTES", transaction.bytes_type());
             transaction.query(&format!("CREATE TABLE {name} ({columns})"), &[])?;
         }
@@ -164,28 +164,25 @@ impl quayside_core::ledger::Transaction for Attempt<'_> {
 impl Attempt<'_> {
     fn insert_rows(&mut self) -> Result<Written, Stop> {
         let (records, is_load) = (self.records, matches!(self.ledger, Ledger::Load(_)));
-        let table = match self.transaction.describe(self.table)? {
-            Some(table) => table,
+        let table = self.transaction.describe(self.table)?;
+        let reason = match table.as_ref().map(|table| (table, table.targets(records.columns))) {
             // A new table would lack the earlier batches.
-            None if is_load => {
-                return Err(Stop::invalid(format!(
-                    "the table {} was dropped; load the file again",
-                    self.table
-                )));
+            None if is_load => format!("the table {} was dropped; load the file again", self.table),
+            Some((table, Ok(targets))) if table.must_widen_for(&targets, records.columns) => {
+                return Err(Stop::Narrow);
             }
-            None => return Err(Stop::Narrow),
+            Some((_, Ok(targets))) => return self.transaction.insert(self.table, &targets, records),
+            Some((table, Err(reason))) if !table.ours => reason,
+            _ => {
+                check_width(&*self.transaction, table.as_ref(), records.columns).err().ok_or(Stop::Narrow)?
+            }
         };
-        match table.targets(records.columns) {
-            Ok(targets) if table.must_widen_for(&targets, records.columns) => Err(Stop::Narrow),
-            Ok(targets) => self.transaction.insert(self.table, &targets, records),
-            Err(_) if table.ours => Err(Stop::Narrow),
-            Err(reason) if is_load => Err(Stop::invalid(reason)),
-            // One odd file must not hold up those behind it.
-            Err(reason) => {
-                let failed = (0..records.row_count()).map(|row| records.failure(row, &reason)).collect();
-                Ok(Written { failed, skipped: 0 })
-            }
+        if is_load {
+            return Err(Stop::invalid(reason));
         }
+        // One odd file must not hold up those behind it.
+        let failed = (0..records.row_count()).map(|row| records.failure(row, &reason)).collect();
+        Ok(Written { failed, skipped: 0 })
     }
 
     fn keep_failed(&mut self, failed: &[FailedRecord]) -> Result<(), Stop> {

@@ -117,24 +117,28 @@ impl Sink {
 impl Connection {
     fn land(&mut self, ledger: &Ledger, key: u64, source: &str, records: &Records) -> Result<Landing, Stop> {
         let mut lock = Lock::Shared;
-        let mut last_stop = Stop::Narrow;
-        for _ in 0..ATTEMPTS_MAX {
+        let mut attempts = 1;
+        loop {
             let transaction = Transaction::begin(&mut *self.database)?;
             let attempt = ledger::Attempt { transaction, ledger, lock, table: &self.table, source, records };
             let stop = match land(attempt, key) {
                 Ok(landing) => return Ok(landing),
-                Err(Stop::Narrow) => table::fit(&mut *self.database, &self.table, records).err(),
-                Err(stop) => Some(stop),
+                Err(Stop::Narrow) => {
+                    table::fit(&mut *self.database, &self.table, records).err().unwrap_or(Stop::Narrow)
+                }
+                Err(stop) => stop,
             };
-            last_stop = stop.unwrap_or(Stop::Narrow);
-            match last_stop {
-                Stop::Narrow => {}
+            match stop {
+                // This is bounded by the batch's rows.
+                Stop::Undone => {}
+                Stop::Narrow if attempts < ATTEMPTS_MAX => attempts += 1,
                 // Two batches with the same unique keys deadlock, and would again if they ran side by side.
-                Stop::Conflict(_) => lock = Lock::Exclusive,
-                Stop::Failed(_) => break,
+                Stop::Conflict(_) if attempts < ATTEMPTS_MAX => {
+                    (attempts, lock) = (attempts + 1, Lock::Exclusive)
+                }
+                stop => return Err(stop),
             }
         }
-        Err(last_stop)
     }
 }
 
@@ -158,7 +162,7 @@ fn resolve(database: &mut dyn Database, name: &str) -> Result<String, Stop> {
 /// Names the database in any error.
 fn located<T>(url: &SinkUrl, work: impl FnOnce() -> Result<T, Stop>) -> Result<T, SinkError> {
     work().map_err(|stop| match stop {
-        Stop::Narrow => SinkError::Unavailable(format!("{url}: the table keeps changing")),
+        Stop::Narrow | Stop::Undone => SinkError::Unavailable(format!("{url}: the table keeps changing")),
         Stop::Conflict(reason) | Stop::Failed(SinkError::Unavailable(reason)) => {
             SinkError::Unavailable(format!("{url}: {reason}"))
         }

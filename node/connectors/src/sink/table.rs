@@ -75,7 +75,8 @@ impl Table {
         let mut targets: Vec<Option<&Target>> = columns.iter().map(|column| by_name(&column.name)).collect();
         let mut taken: BTreeSet<&str> = targets.iter().flatten().map(|target| &*target.name).collect();
         for (target, column) in targets.iter_mut().zip(columns).filter(|(target, _)| target.is_none()) {
-            let aliases = (self.aliases)(&column.name);
+            let mut aliases = (self.aliases)(&column.name);
+            aliases.push(column.name.replace([' ', '-'], "_"));
             *target =
                 aliases.iter().filter_map(|alias| by_name(alias)).find(|target| taken.insert(&target.name));
         }
@@ -117,7 +118,24 @@ fn new_column(records: &Records, index: usize) -> Change {
     Change { name: records.columns[index].name.clone(), from: None, to: records.widen(index, Kind::Empty) }
 }
 
+/// Whether the database allows a table that has these columns too.
+pub(super) fn check_width(
+    database: &dyn Database,
+    table: Option<&Table>,
+    columns: &[Column],
+) -> Result<(), String> {
+    let with_new = |table: &Table| {
+        table.columns.len() + table.find(columns).iter().filter(|target| target.is_none()).count()
+    };
+    let (width, max) = (table.map_or(columns.len(), with_new), database.columns_max());
+    if width > max {
+        return Err(format!("the table would have {width} columns, and the database allows {max}"));
+    }
+    Ok(())
+}
+
 pub(super) fn create(database: &mut dyn Database, name: &str, records: &Records) -> Result<(), Stop> {
+    check_width(database, None, records.columns).map_err(Stop::invalid)?;
     let columns: Vec<Change> = (0..records.columns.len()).map(|index| new_column(records, index)).collect();
     database.create(name, &columns)
 }

@@ -14,6 +14,18 @@ fn a_table_that_rolls_back_at_a_conflict_fails_only_those_rows() {
 }
 
 #[test]
+fn a_trigger_that_rolls_back_fails_only_its_rows() {
+    let database = Database::sqlite();
+    database.query("CREATE TABLE t (id INTEGER, name TEXT)");
+    database.query(
+        "CREATE TRIGGER even BEFORE INSERT ON t WHEN new.id % 2 BEGIN SELECT RAISE(ROLLBACK, 'odd'); END",
+    );
+    assert_eq!(failed_lines(&database.land(&numbered(0..6))), [3, 5, 7]);
+    assert_eq!(database.query("SELECT id FROM t"), ["0", "2", "4"]);
+    assert_eq!(database.query("SELECT inserted FROM quayside_batches"), ["3"]);
+}
+
+#[test]
 fn ignored_rows_are_filtered_and_a_trigger_s_failure_leaves_no_row() {
     let database = Database::sqlite();
     database.query("CREATE TABLE t (id INTEGER UNIQUE ON CONFLICT IGNORE, name TEXT)");

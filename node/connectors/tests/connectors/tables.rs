@@ -11,6 +11,8 @@ on_both_databases!(
     a_user_s_table_is_never_altered,
     a_user_s_table_under_the_name_of_a_dropped_one_is_the_user_s,
     any_text_can_name_a_table_or_a_column,
+    words_in_a_header_find_a_column_with_underscores,
+    a_file_with_too_many_columns_fails_without_stopping_the_stream,
 );
 
 fn a_new_table_keeps_values_as_they_are(database: &Database) {
@@ -78,5 +80,20 @@ fn any_text_can_name_a_table_or_a_column(database: &Database) {
     for name in ["", "a\0", "quayside_batches"] {
         let refusal = Sink::connect(&database.url, name, Ledger::Stream("s".to_owned())).err();
         assert!(matches!(refusal, Some(SinkError::Invalid(_))), "{name:?}");
+    }
+}
+
+fn words_in_a_header_find_a_column_with_underscores(database: &Database) {
+    database.query("CREATE TABLE t (first_name text, e_mail text)");
+    database.land("E-Mail,First Name\nann@example.org,Ann\n");
+    assert_eq!(database.query("SELECT * FROM t"), ["Ann|ann@example.org"]);
+}
+
+fn a_file_with_too_many_columns_fails_without_stopping_the_stream(database: &Database) {
+    let line = ["a"; 2001].join(",");
+    for _ in ["without a table", "with one"] {
+        let outcome = database.land(&format!("{line}\n{line}\n"));
+        assert_mentions(&outcome.failed[0].reason, "columns, and the database allows");
+        assert_eq!(database.land("id\n1\n").inserted, 1);
     }
 }

@@ -42,6 +42,10 @@ impl Database for Postgres {
         "BYTEA"
     }
 
+    fn columns_max(&self) -> usize {
+        1600
+    }
+
     fn resolve(&mut self, name: &str) -> Result<String, Stop> {
         schema::resolve(self, name)
     }

@@ -21,13 +21,17 @@ pub(super) fn insert(
 ) -> Result<Written, Stop> {
     let names: Vec<String> = targets.iter().map(|target| quote(&target.name)).collect();
     let places = vec!["?"; names.len()].join(", ");
+    let definition = schema::find(connection, &unquote(table))?.unwrap_or_default().1;
+    // ON CONFLICT ROLLBACK would undo the good rows too.
+    let verb =
+        if definition.to_ascii_uppercase().contains(" ROLLBACK") { "INSERT OR ABORT" } else { "INSERT" };
     let mut statement = connection
-        .prepare_cached(&format!("INSERT INTO {table} ({}) VALUES ({places})", names.join(", ")))?;
+        .prepare_cached(&format!("{verb} INTO {table} ({}) VALUES ({places})", names.join(", ")))?;
     // A trigger's RAISE(FAIL) reports an error and yet keeps the row.
     let guarded = schema::has_triggers(connection, &unquote(table))?;
 
     let mut written = Written::default();
-    let mut rolled_back = None;
+    let fatal_rows_known = fatal_rows.len();
     steps::for_each(targets, records, |step| {
         match *step {
             Step::BindNull(number) => statement.raw_bind_parameter(number, Null)?,
@@ -45,21 +49,20 @@ pub(super) fn insert(
                 Verdict::RolledBack(reason) => {
                     // The rest of this pass only looks for more such rows, and is rolled back too.
                     connection.execute_batch("BEGIN IMMEDIATE")?;
-                    fatal_rows.insert(row, reason.clone());
-                    rolled_back = Some(reason);
+                    fatal_rows.insert(row, reason);
                 }
             },
         }
         Ok(())
     })?;
-    rolled_back.map_or(Ok(written), |reason| Err(Stop::Conflict(reason)))
+    if fatal_rows.len() > fatal_rows_known { Err(Stop::Undone) } else { Ok(written) }
 }
 
 enum Verdict {
     Inserted,
     Skipped,
     Refused(String),
-    /// The table answered with ROLLBACK, which ends the whole transaction.
+    /// A trigger answered with ROLLBACK, which ends the whole transaction.
     RolledBack(String),
 }
 

@@ -113,6 +113,10 @@ impl Database for Sqlite {
         "BLOB"
     }
 
+    fn columns_max(&self) -> usize {
+        2000
+    }
+
     fn resolve(&mut self, name: &str) -> Result<String, Stop> {
         let existing = schema::find(&self.connection, name)?;
         Ok(quote(existing.as_ref().map_or(name, |(name, _)| name)))

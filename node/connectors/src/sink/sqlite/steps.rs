@@ -11,8 +11,9 @@ use quayside_formats::{Records, Value};
 use crate::sink::database::Stop;
 use crate::sink::table::Target;
 
-const CHUNK_STEPS: usize = 4096;
-const CHUNKS_AHEAD_MAX: usize = 16;
+/// A larger chunk would be mapped and unmapped by the allocator each time.
+const CHUNK_STEPS: usize = 2048;
+const CHUNKS_AHEAD_MAX: usize = 64;
 
 /// Parameters count from 1, and keep their values from one row to the next.
 pub(super) enum Step<'a> {
