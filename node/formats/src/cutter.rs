@@ -174,7 +174,8 @@ impl<R: Read> Cutter<R> {
                 return Ok(stretch);
             } else {
                 return Err(ReadError::Invalid(format!(
-                    "line {}: the record is longer than {} MiB; look for an unclosed quote there, or set quote=none",
+                    "line {}: the record is longer than {} MiB; look for an unclosed quote there, \
+                     or set quote=none",
                     self.line,
                     RECORD_BYTES_MAX >> 20
                 )));

@@ -3,44 +3,36 @@
 use std::borrow::Cow;
 
 use chardetng::{EncodingDetector, Iso2022JpDetection, Utf8Detection};
-use encoding_rs::{Encoding, UTF_8, UTF_16BE, UTF_16LE, WINDOWS_1252};
+use encoding_rs::{Encoding, UTF_8, UTF_16BE, UTF_16LE};
 use serde::{Deserialize, Serialize};
 
 /// The detector is slow, and this many lines settle it.
 const DETECTOR_LINES_MAX: usize = 500;
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(into = "Option<String>", try_from = "Option<String>")]
-pub(crate) enum Charset {
-    Known(&'static Encoding),
-    /// The head is ASCII, so each later record is UTF-8 if it can be, and Windows-1252 if not.
-    Open,
-}
+#[serde(into = "String", try_from = "String")]
+pub(crate) struct Charset(&'static Encoding);
 
 impl Charset {
     /// Also returns the length of the byte order mark.
     pub fn detect(head: &[u8], given: Option<&'static Encoding>) -> (Charset, usize) {
         match (Encoding::for_bom(head), given) {
-            (Some((encoding, mark_bytes)), _) => (Charset::Known(encoding), mark_bytes),
-            (None, Some(encoding)) => (Charset::Known(encoding), 0),
-            (None, None) if head.is_ascii() => (Charset::Open, 0),
-            (None, None) => (Charset::Known(guess(head)), 0),
+            (Some((encoding, mark_bytes)), _) => (Charset(encoding), mark_bytes),
+            (None, Some(encoding)) => (Charset(encoding), 0),
+            (None, None) => (Charset(guess(head)), 0),
         }
     }
 
     pub fn name(self) -> &'static str {
-        match self {
-            Charset::Known(encoding) => encoding.name(),
-            Charset::Open => UTF_8.name(),
-        }
+        self.0.name()
     }
 
     pub fn reads_utf8(self) -> bool {
-        self == Charset::Open || self == Charset::Known(UTF_8)
+        self.0 == UTF_8
     }
 
     pub fn unit_bytes(self) -> usize {
-        if self == Charset::Known(UTF_16LE) || self == Charset::Known(UTF_16BE) { 2 } else { 1 }
+        if self.0 == UTF_16LE || self.0 == UTF_16BE { 2 } else { 1 }
     }
 
     /// One byte for each code unit, in which ASCII stands for itself. Records are found in this.
@@ -48,7 +40,7 @@ impl Charset {
         if self.unit_bytes() == 1 {
             return Cow::Borrowed(bytes);
         }
-        let little_endian = self == Charset::Known(UTF_16LE);
+        let little_endian = self.0 == UTF_16LE;
         let narrow = |unit: &[u8]| match (unit, little_endian) {
             (&[low, 0], true) | (&[0, low], false) => low,
             _ => 0x80,
@@ -63,13 +55,7 @@ impl Charset {
     }
 
     pub fn decode(self, record: &[u8]) -> Option<Cow<'_, str>> {
-        let decode_as = |encoding: &'static Encoding| {
-            encoding.decode_without_bom_handling_and_without_replacement(record)
-        };
-        match self {
-            Charset::Known(encoding) => decode_as(encoding),
-            Charset::Open => decode_as(UTF_8).or_else(|| decode_as(WINDOWS_1252)),
-        }
+        self.0.decode_without_bom_handling_and_without_replacement(record)
     }
 }
 
@@ -87,17 +73,16 @@ fn guess(head: &[u8]) -> &'static Encoding {
     detector.guess(None, Utf8Detection::Allow)
 }
 
-impl From<Charset> for Option<String> {
-    fn from(charset: Charset) -> Option<String> {
-        (charset != Charset::Open).then(|| charset.name().to_owned())
+impl From<Charset> for String {
+    fn from(charset: Charset) -> String {
+        charset.name().to_owned()
     }
 }
 
-impl TryFrom<Option<String>> for Charset {
+impl TryFrom<String> for Charset {
     type Error = &'static str;
 
-    fn try_from(name: Option<String>) -> Result<Charset, Self::Error> {
-        let Some(name) = name else { return Ok(Charset::Open) };
-        Encoding::for_label(name.as_bytes()).map(Charset::Known).ok_or("unknown encoding")
+    fn try_from(name: String) -> Result<Charset, Self::Error> {
+        Encoding::for_label(name.as_bytes()).map(Charset).ok_or("unknown encoding")
     }
 }

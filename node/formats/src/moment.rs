@@ -12,9 +12,9 @@ const EPOCH: DateTime = DateTime::constant(1970, 1, 1, 0, 0, 0, 0);
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) enum DateOrder {
-    DayFirst,
-    MonthFirst,
-    YearFirst,
+    Dmy,
+    Mdy,
+    Ymd,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -95,9 +95,9 @@ pub(crate) fn read<'a>(
 pub(crate) fn evidence(cell: &str) -> Option<DateOrder> {
     let parts = Cursor { rest: cell.as_bytes(), iso: true }.date_parts()?;
     let fits = |order| parts.resolve(DateStyle { order: Some(order), short_years: false }).is_ok();
-    match (fits(DateOrder::DayFirst), fits(DateOrder::MonthFirst)) {
-        (true, false) => Some(DateOrder::DayFirst),
-        (false, true) => Some(DateOrder::MonthFirst),
+    match (fits(DateOrder::Dmy), fits(DateOrder::Mdy)) {
+        (true, false) => Some(DateOrder::Dmy),
+        (false, true) => Some(DateOrder::Mdy),
         _ => None,
     }
 }
@@ -132,7 +132,7 @@ impl DateParts {
                 date(year, month, day)
             }
             [year, Digits(month, ..=2) | Month(month), Digits(day, ..=2)]
-                if style.order == Some(DateOrder::YearFirst) =>
+                if style.order == Some(DateOrder::Ymd) =>
             {
                 date(full_year(year)?, month, day)
             }
@@ -143,8 +143,8 @@ impl DateParts {
                 let year = full_year(year)?;
                 let (day_first, month_first) = (date(year, second, first), date(year, first, second));
                 match style.order {
-                    Some(DateOrder::DayFirst) => day_first,
-                    Some(DateOrder::MonthFirst) => month_first,
+                    Some(DateOrder::Dmy) => day_first,
+                    Some(DateOrder::Mdy) => month_first,
                     // No country writes the month first with dots.
                     _ if self.dotted => day_first,
                     _ if day_first.is_ok() && month_first.is_ok() && first != second => {
@@ -217,7 +217,7 @@ impl<'a> Cursor<'a> {
         self.iso = false;
         let parts = [Digits(all / 10_000, 4), Digits(all / 100 % 100, 2), Digits(all % 100, 2)];
         // 01020304 may as well end in its year.
-        (all >= 13_000_000 || style.order == Some(DateOrder::YearFirst))
+        (all >= 13_000_000 || style.order == Some(DateOrder::Ymd))
             .then_some(DateParts { parts, dotted: false })
     }
 

@@ -111,9 +111,9 @@ impl Settings {
             }
             "date_order" => {
                 self.date_order = Some(match value.to_ascii_lowercase().as_str() {
-                    "dmy" => DateOrder::DayFirst,
-                    "mdy" => DateOrder::MonthFirst,
-                    "ymd" => DateOrder::YearFirst,
+                    "dmy" => DateOrder::Dmy,
+                    "mdy" => DateOrder::Mdy,
+                    "ymd" => DateOrder::Ymd,
                     _ => return Err(give("dmy, mdy or ymd")),
                 });
             }

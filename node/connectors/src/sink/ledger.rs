@@ -15,7 +15,8 @@ const STREAM_TABLES: [(&str, &str); 2] = [
     ("quayside_ledgers", "ledger TEXT PRIMARY KEY, floor BIGINT NOT NULL"),
     (
         "quayside_batches",
-        "ledger TEXT NOT NULL, batch BIGINT NOT NULL, inserted BIGINT, outcome BYTES, PRIMARY KEY (ledger, batch)",
+        "ledger TEXT NOT NULL, batch BIGINT NOT NULL, inserted BIGINT, outcome BYTES, \
+         PRIMARY KEY (ledger, batch)",
     ),
 ];
 const LOAD_TABLES: [(&str, &str); 2] = [
@@ -120,7 +121,8 @@ impl quayside_core::ledger::Transaction for Attempt<'_> {
 
     fn claim(&mut self, key: u64) -> Result<Option<Outcome>, Stop> {
         let parameters = [Field::Text(self.ledger.id()), key.into()];
-        let sql = "INSERT INTO quayside_batches (ledger, batch) VALUES ($1, $2) ON CONFLICT DO NOTHING RETURNING batch";
+        let sql = "INSERT INTO quayside_batches (ledger, batch) VALUES ($1, $2) \
+                   ON CONFLICT DO NOTHING RETURNING batch";
         if !self.transaction.query(sql, &parameters)?.is_empty() {
             return Ok(None);
         }

@@ -8,7 +8,7 @@ use quayside_protocol::internal::FailedRecord;
 use super::database::{Database, Lock, Stop, Transaction, quote};
 use super::types::ColumnType;
 
-/// The comment that marks a table as ours. It lives in the table, so a user's later table of that name lacks it.
+/// The comment that marks a table as ours. It goes with the table, so a later one of that name lacks it.
 pub(super) const TABLE_MARK: &str = "Created by Quayside, which adds and widens columns as rows need.";
 /// Begins the comment that gives a column's kind, which its SQL type alone does not tell.
 pub(super) const COLUMN_MARK: &str = "quayside: ";

@@ -108,7 +108,8 @@ fn batches_that_deadlock_on_their_keys_both_land() {
     let database = Database::postgres();
     database.query(
         "CREATE TABLE t (id int PRIMARY KEY, name text);
-         CREATE FUNCTION dawdle() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN PERFORM pg_sleep(0.1); RETURN new; END';
+         CREATE FUNCTION dawdle() RETURNS trigger LANGUAGE plpgsql
+         AS 'BEGIN PERFORM pg_sleep(0.1); RETURN new; END';
          CREATE TRIGGER dawdle BEFORE INSERT ON t FOR EACH ROW EXECUTE FUNCTION dawdle()",
     );
     let work = [(0, [1, 2]), (1, [2, 1])].map(|(key, ids)| (database.sink("s"), key, batch(&numbered(ids))));

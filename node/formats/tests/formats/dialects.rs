@@ -103,3 +103,12 @@ fn wrong_settings_are_refused_by_name() {
     assert_mentions(&try_settings(&[("delimiter", "\"")]).unwrap_err(), "delimiter and quote");
     assert_mentions(&try_read(CLEAN, &[("type.price", "text")]).unwrap_err(), "type.price names no column");
 }
+
+#[test]
+fn a_late_byte_of_another_encoding_fails_its_record_until_a_setting_names_it() {
+    let file =
+        [format!("a,b\n{}", format!("1,{}\n", "x".repeat(1000)).repeat(1100)).as_bytes(), b"2,caf\xe9\n"]
+            .concat();
+    assert_mentions(&read(&file, &[]).failed[0].reason, "set `encoding`");
+    assert_eq!(read(&file, &[("encoding", "latin-1")]).cells[1100], ["2", "café"]);
+}

@@ -129,7 +129,8 @@ fn rebuild(connection: &Connection, table: &str, changes: &[Change]) -> Result<(
         )));
     }
     let dependents = strings(
-        "SELECT sql FROM sqlite_schema WHERE tbl_name = ?1 COLLATE NOCASE AND type != 'table' AND sql IS NOT NULL",
+        "SELECT sql FROM sqlite_schema WHERE tbl_name = ?1 COLLATE NOCASE \
+         AND type != 'table' AND sql IS NOT NULL",
     )?;
 
     let (mut columns, mut values) = (Vec::new(), Vec::new());
