@@ -8,6 +8,11 @@ use crate::number::{self, DecimalMark, Grouping};
 use crate::records::{Rows, name_cell};
 use crate::settings::Settings;
 
+/// So many cells that prove a notation settle it.
+const VOTES_MAX: usize = 500;
+/// After so many, a column that has few numbers or dates is plainly text.
+const STRAYS_MIN: usize = 20;
+
 /// What some cells prove about a choice between notations.
 #[derive(Clone, Copy, PartialEq)]
 enum Proof<T> {
@@ -28,7 +33,7 @@ impl<T: Copy + PartialEq> Proof<T> {
     /// A stray value does not outweigh ten times as many of another notation.
     fn of(evidence: impl Iterator<Item = T>) -> Proof<T> {
         let mut votes: Vec<(T, usize)> = Vec::new();
-        for notation in evidence {
+        for notation in evidence.take(VOTES_MAX) {
             match votes.iter_mut().find(|(known, _)| *known == notation) {
                 Some((_, count)) => *count += 1,
                 None => votes.push((notation, 1)),
@@ -145,6 +150,7 @@ fn explain_text(column: &Column, sample: &Rows, index: usize, scratch: &mut Stri
             filled += 1;
             match column.value(cell, kind, scratch) {
                 Ok(_) => {}
+                Err(_) if strays >= STRAYS_MIN && strays * 2 > filled => return None,
                 // Such a column holds codes, and text is right for it.
                 Err(Misfit::LeadingZeros) => return None,
                 Err(misfit) if misfit.is_ambiguity() => {

@@ -167,7 +167,7 @@ pub(crate) fn read_short_integer(cell: &str) -> Option<i64> {
 }
 
 /// `None` unless the cell is in plain spelling already.
-#[inline]
+#[inline(always)]
 fn find_plain_point(cell: &[u8]) -> Option<usize> {
     let start = usize::from(cell.first() == Some(&b'-'));
     let digits = cell[start..].iter().take_while(|byte| byte.is_ascii_digit()).count();

@@ -49,27 +49,18 @@ impl ColumnType {
         (wider != kind).then_some((kind, wider))
     }
 
-    #[inline(always)]
-    pub fn value<'a>(
-        &self,
-        column: &Column,
-        cell: &'a str,
-        scratch: &'a mut String,
-    ) -> Result<Value<'a>, Misfit> {
-        let plain = match *self {
-            ColumnType::Inferred { kind, .. } => column.plain_value(cell, kind),
-            ColumnType::Text { chars_max: None, not_null: false } => column.plain_value(cell, Kind::Text),
-            ColumnType::Integer { bytes: 8 } => column.plain_value(cell, Kind::Integer),
-            ColumnType::Decimal(None) => column.plain_value(cell, Kind::Decimal),
+    /// The kind for which [`Column::plain_value`] is a short cut to [`ColumnType::value`], if there is one.
+    pub fn plain_kind(self) -> Option<Kind> {
+        match self {
+            ColumnType::Inferred { kind, .. } => Some(kind),
+            ColumnType::Text { chars_max: None, not_null: false } => Some(Kind::Text),
+            ColumnType::Integer { bytes: 8 } => Some(Kind::Integer),
+            ColumnType::Decimal(None) => Some(Kind::Decimal),
             _ => None,
-        };
-        match plain {
-            Some(value) => Ok(value),
-            None => self.any_value(column, cell, scratch),
         }
     }
 
-    fn any_value<'a>(
+    pub fn value<'a>(
         self,
         column: &Column,
         cell: &'a str,

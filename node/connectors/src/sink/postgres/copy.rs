@@ -53,7 +53,7 @@ fn insert_as<F: Format>(
     let encoded = encode::<F>(targets, records, &mut written)?;
     let names: Vec<String> = targets.iter().map(|target| quote(&target.name)).collect();
     let sql = format!("COPY {table} ({}) FROM STDIN (FORMAT {})", names.join(", "), F::NAME);
-    let statement = session.wait(session.client.prepare(&sql))??;
+    let statement = session.prepare(&sql, &[])?;
     session.run("SAVEPOINT stretch")?;
 
     let count = encoded.rows.len();
@@ -90,9 +90,18 @@ fn encode<F: Format>(targets: &[&Target], records: &Records, written: &mut Writt
     let mut data = Vec::with_capacity(records.size_bytes() + records.row_count() * targets.len() * 8);
     let (mut offsets, mut rows) = (vec![0], Vec::with_capacity(records.row_count()));
     let mut scratch = String::new();
+    let plain_kinds: Vec<_> = targets.iter().map(|target| target.column_type.plain_kind()).collect();
     'rows: for row in 0..records.row_count() {
         F::begin_row(targets.len(), &mut data);
-        for ((cell, column), target) in records.row(row).zip(records.columns).zip(targets) {
+        for (((cell, column), target), kind) in
+            records.row(row).zip(records.columns).zip(targets).zip(&plain_kinds)
+        {
+            if let Some(kind) = *kind
+                && let Some(value) = column.plain_value(cell, kind)
+            {
+                F::push(value, &target.column_type, &mut data);
+                continue;
+            }
             match target.column_type.value(column, cell, &mut scratch) {
                 Ok(value) => F::push(value, &target.column_type, &mut data),
                 Err(misfit) => {

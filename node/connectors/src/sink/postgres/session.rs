@@ -1,13 +1,14 @@
 //! A blocking connection to PostgreSQL, on which no call waits for ever.
 
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
+use std::collections::BTreeMap;
 use std::error::Error as _;
 use std::time::Duration;
 
 use tokio::runtime::{Builder, Runtime};
 use tokio_postgres::error::SqlState;
 use tokio_postgres::types::{ToSql, Type};
-use tokio_postgres::{Client, Config, Error, NoTls, Row};
+use tokio_postgres::{Client, Config, Error, NoTls, Row, Statement};
 
 use crate::sink::database::{Field, Stop};
 
@@ -15,6 +16,7 @@ const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 const CALL_TIMEOUT: Duration = Duration::from_secs(120);
 /// Widening a column rewrites the table.
 const REWRITE_TIMEOUT: Duration = Duration::from_secs(6 * 3600);
+const STATEMENTS_MAX: usize = 32;
 
 /// The formats are those in which a widened column's old values become text.
 const SESSION_SETUP: &str = "
@@ -34,6 +36,8 @@ const END_FROZEN_SINKS: &str = "
 pub(in crate::sink) struct Postgres {
     pub(super) client: Client,
     runtime: Runtime,
+    /// Planning the same few queries for each batch would take a twentieth of the server's time.
+    statements: RefCell<BTreeMap<String, Statement>>,
     /// A call was given up, so the server's state is unknown.
     broken: Cell<bool>,
     waited_for_lock: Cell<bool>,
@@ -55,8 +59,13 @@ impl Postgres {
             runtime.block_on(async { tokio::time::timeout(timeout, config.connect(NoTls)).await });
         let (client, connection) = connected.map_err(|_| silence(timeout))??;
         runtime.spawn(connection);
-        let session =
-            Postgres { client, runtime, broken: Cell::new(false), waited_for_lock: Cell::new(false) };
+        let session = Postgres {
+            client,
+            runtime,
+            statements: RefCell::default(),
+            broken: Cell::new(false),
+            waited_for_lock: Cell::new(false),
+        };
         session.run(SESSION_SETUP)?;
         Ok(session)
     }
@@ -96,9 +105,23 @@ impl Postgres {
         Ok(self.wait_up_to(REWRITE_TIMEOUT, self.client.batch_execute(statements))??)
     }
 
+    pub(super) fn prepare(&self, sql: &str, types: &[Type]) -> Result<Statement, Stop> {
+        let mut statements = self.statements.borrow_mut();
+        if let Some(statement) = statements.get(sql) {
+            return Ok(statement.clone());
+        }
+        if statements.len() == STATEMENTS_MAX {
+            statements.clear();
+        }
+        let statement = self.wait(self.client.prepare_typed(sql, types))??;
+        statements.insert(sql.to_owned(), statement.clone());
+        Ok(statement)
+    }
+
     pub(super) fn rows(&self, sql: &str, parameters: &[Field]) -> Result<Vec<Vec<Field>>, Stop> {
-        let parameters: Vec<_> = parameters.iter().map(parameter).collect();
-        let rows = self.wait(self.client.query_typed(sql, &parameters))??;
+        let (values, types): (Vec<_>, Vec<_>) = parameters.iter().map(parameter).unzip();
+        let statement = self.prepare(sql, &types)?;
+        let rows = self.wait(self.client.query(&statement, &values))??;
         Ok(rows
             .iter()
             .map(|row| (0..row.len()).map(|index| field(row, index)).collect())

@@ -6,7 +6,7 @@
 use std::borrow::Cow;
 use std::sync::mpsc::{SyncSender, sync_channel};
 
-use quayside_formats::{Records, Value};
+use quayside_formats::{Kind, Records, Value};
 
 use crate::sink::database::Stop;
 use crate::sink::table::Target;
@@ -41,7 +41,9 @@ pub(super) fn for_each<'a>(
 }
 
 fn send_all<'a>(targets: &[&Target], records: &'a Records, sender: &SyncSender<Chunk<'a>>) {
-    let mut reader = Reader { targets, records, bound: vec![None; targets.len()], scratch: String::new() };
+    let plain_kinds = targets.iter().map(|target| target.column_type.plain_kind()).collect();
+    let mut reader =
+        Reader { targets, plain_kinds, records, bound: vec![None; targets.len()], scratch: String::new() };
     let mut rows = 0..records.row_count();
     while !rows.is_empty() {
         let chunk = reader.read_chunk(&mut rows);
@@ -53,6 +55,7 @@ fn send_all<'a>(targets: &[&Target], records: &'a Records, sender: &SyncSender<C
 
 struct Reader<'a, 't> {
     targets: &'t [&'t Target],
+    plain_kinds: Vec<Option<Kind>>,
     records: &'a Records<'a>,
     /// The cell that each parameter holds. Many cells repeat the one above, the empty ones most of all.
     bound: Vec<Option<&'a str>>,
@@ -78,29 +81,41 @@ impl<'a> Reader<'a, '_> {
             if bound.is_some_and(|bound| is_same(bound, cell)) {
                 continue;
             }
-            let (column, target, number) = (&self.records.columns[index], self.targets[index], index + 1);
-            let bind_text = |text: &str| {
-                Step::BindText(
-                    number,
-                    if std::ptr::eq(text, cell) { cell.into() } else { text.to_owned().into() },
-                )
-            };
-            steps.push(match target.column_type.value(column, cell, &mut self.scratch) {
-                Ok(Value::Null) => Step::BindNull(number),
-                Ok(Value::Boolean(boolean)) => Step::BindInteger(number, boolean.into()),
-                Ok(Value::Integer(integer)) => Step::BindInteger(number, integer),
-                Ok(Value::Real(real, _)) => Step::BindReal(number, real),
-                Ok(Value::Decimal(decimal)) => bind_text(decimal.as_str()),
-                Ok(Value::Moment(moment)) => bind_text(moment.as_str()),
-                Ok(Value::Text(text)) => bind_text(text),
-                Err(misfit) => {
-                    return Ok(Step::Fail { row, reason: target.refuse(column, cell, misfit)?.into() });
+            let (column, target) = (&self.records.columns[index], self.targets[index]);
+            if let Some(kind) = self.plain_kinds[index]
+                && let Some(value) = column.plain_value(cell, kind)
+            {
+                push_binding(index + 1, value, cell, steps);
+            } else {
+                match target.column_type.value(column, cell, &mut self.scratch) {
+                    Ok(value) => push_binding(index + 1, value, cell, steps),
+                    Err(misfit) => {
+                        return Ok(Step::Fail { row, reason: target.refuse(column, cell, misfit)?.into() });
+                    }
                 }
-            });
+            }
             *bound = Some(cell);
         }
         Ok(Step::Insert { row })
     }
+}
+
+#[inline(always)]
+fn push_binding<'a>(number: usize, value: Value, cell: &'a str, steps: &mut Vec<Step<'a>>) {
+    let text = match value {
+        Value::Null => return steps.push(Step::BindNull(number)),
+        Value::Boolean(boolean) => return steps.push(Step::BindInteger(number, boolean.into())),
+        Value::Integer(integer) => return steps.push(Step::BindInteger(number, integer)),
+        Value::Real(real, _) => return steps.push(Step::BindReal(number, real)),
+        Value::Decimal(decimal) => decimal.as_str(),
+        Value::Moment(moment) => moment.as_str(),
+        Value::Text(text) => text,
+    };
+    // A respelled value lives in the scratch space, which the next cell overwrites.
+    steps.push(Step::BindText(
+        number,
+        if std::ptr::eq(text, cell) { cell.into() } else { text.to_owned().into() },
+    ));
 }
 
 /// Most cells that differ do so in their last byte, which spares a call to compare the rest.
