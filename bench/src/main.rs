@@ -1,0 +1,55 @@
+//! Measures Quayside beside its peers, in one run on one machine. docs/performance.md has the method.
+
+mod queues;
+mod sample;
+mod tables;
+
+use std::path::PathBuf;
+
+use clap::{Parser, ValueEnum};
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+enum Part {
+    /// File to SQLite, beside `sqlite3 .import`
+    Sqlite,
+    /// File to PostgreSQL, beside `psql \copy`
+    Postgres,
+    /// The same with pgloader, which takes a minute
+    Pgloader,
+    /// Time and memory with a file ten times the size
+    Tenfold,
+    /// Messages through a queue on three nodes
+    Queues,
+}
+
+/// Measures Quayside beside its peers. Run it while nothing else does
+#[derive(Parser)]
+struct Arguments {
+    /// [default: all]
+    parts: Vec<Part>,
+    /// Of the file
+    #[arg(long, default_value_t = 1_000_000)]
+    rows: u64,
+    /// Each figure is the median of this many
+    #[arg(long, default_value_t = 5, value_parser = clap::value_parser!(u32).range(1..))]
+    runs: u32,
+    /// The folder of public files. With it, the rows are those of csv/large/navaids.csv; else they are made up
+    #[arg(long, env = "QUAYSIDE_PUBLIC_DATA")]
+    public_data: Option<PathBuf>,
+}
+
+fn main() -> anyhow::Result<()> {
+    let Arguments { parts, rows, runs, public_data } = Arguments::parse();
+    let parts = if parts.is_empty() { Part::value_variants().to_vec() } else { parts };
+    let binary = std::env::current_exe()?.with_file_name("quayside");
+    anyhow::ensure!(binary.exists(), "{} is missing; ./run build makes it", binary.display());
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    if parts.iter().any(|&part| part != Part::Queues) {
+        let sample = sample::Sample::new(public_data.as_deref())?;
+        tables::run(&parts, tables::Setup { binary: &binary, runtime: &runtime, sample, rows, runs })?;
+    }
+    if parts.contains(&Part::Queues) {
+        runtime.block_on(queues::run(&binary))?;
+    }
+    Ok(())
+}

@@ -1,0 +1,73 @@
+//! The binary as users run it: real processes, real databases.
+
+mod commands;
+mod failures;
+mod load;
+mod membership;
+mod queues;
+mod streams;
+
+use std::fs::File;
+use std::io::{BufWriter, Write};
+use std::ops::Range;
+use std::path::Path;
+use std::process::Command;
+
+use quayside_client::Client;
+use quayside_test_cluster::{Cluster, query};
+use tempfile::TempDir;
+
+const BINARY: &str = env!("CARGO_BIN_EXE_quayside");
+const MILLION: u64 = 1_000_000;
+
+/// The cluster comes last, so that a pattern which binds both drops it first.
+fn cluster(nodes: usize) -> (TempDir, Cluster) {
+    let folder = tempfile::tempdir().unwrap();
+    let cluster = Cluster::start(BINARY, folder.path(), nodes);
+    (folder, cluster)
+}
+
+fn client(cluster: &Cluster, node: usize) -> Client {
+    Client::new(&cluster.nodes[node].url, &cluster.token, "default").unwrap()
+}
+
+fn quayside(folder: &Path, arguments: &[&str]) -> Command {
+    let mut command = Command::new(BINARY);
+    command.args(arguments).current_dir(folder).env_remove("QUAYSIDE_TOKEN").env_remove("QUAYSIDE_SERVER");
+    command
+}
+
+/// The exit status, and all that was printed.
+fn outcome(mut command: Command) -> (i32, String) {
+    let output = command.output().unwrap();
+    (output.status.code().unwrap(), String::from_utf8([output.stdout, output.stderr].concat()).unwrap())
+}
+
+#[track_caller]
+fn assert_says(command: Command, status: i32, part: &str) {
+    let (code, text) = outcome(command);
+    assert!(code == status && text.contains(part), "expected {status} and {part:?}, but got {code}:\n{text}");
+}
+
+/// The file appears whole.
+fn write_trades(path: &Path, ids: Range<u64>) {
+    let draft = path.with_extension("tmp");
+    let mut file = BufWriter::new(File::create(&draft).unwrap());
+    writeln!(file, "id,account,amount,note").unwrap();
+    for id in ids {
+        writeln!(file, "{id},{:05},{}.25,\"trade {:x}, settled\"", id % 1000, id % 7919, id * 2_654_435_761).unwrap();
+    }
+    file.into_inner().unwrap();
+    std::fs::rename(draft, path).unwrap();
+}
+
+#[track_caller]
+fn assert_each_trade_once(url: &str, count: u64) {
+    let right = "CASE WHEN amount = id % 7919 + 0.25 AND length(account) = 5 THEN 1 END";
+    let found = query(url, &format!("SELECT count(*), count(DISTINCT id), max(id) + 1, count({right}) FROM trades"));
+    assert_eq!(found, format!("{count}|{count}|{count}|{count}"));
+}
+
+fn inserted(stream: &serde_json::Value) -> u64 {
+    stream["records"]["inserted"].as_u64().unwrap_or(0)
+}
