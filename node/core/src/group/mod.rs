@@ -24,7 +24,7 @@ pub use self::service::{Applying, Host, Service};
 pub use self::sessions::{Session, Sessions};
 use crate::disk::Ticket;
 use crate::encoded::Encoded;
-use crate::replica::{Image, Progress, Replica, Stored};
+use crate::replica::{Image, Progress, Replica, Stored, decode_entry};
 use crate::router::Request;
 use crate::{
     Address, CATALOG, Context, Effect, Event, Limits, Machine, NO_CLIENT, StoreId, earliest, refusal,
@@ -83,6 +83,12 @@ impl<S: Service> Group<S> {
     /// The state as of the last applied entry.
     pub fn image(&self) -> Image {
         self.replica.image(self.encode_state())
+    }
+
+    /// Applies a stored entry that is known to have committed, without Raft. For checking a log offline.
+    pub fn replay(&mut self, entry: Bytes, cx: &mut Context) -> Result<(), Error> {
+        self.advance(Progress { installed: None, committed: vec![decode_entry(entry)?] }, cx);
+        Ok(())
     }
 
     fn encode_state(&self) -> Bytes {

@@ -118,6 +118,19 @@ impl Replica {
         self.node.raft.term
     }
 
+    /// The replica that this one voted for in its term, or 0.
+    pub fn vote(&self) -> u64 {
+        self.node.raft.vote
+    }
+
+    pub fn last_index(&self) -> u64 {
+        self.node.raft.raft_log.last_index()
+    }
+
+    pub fn applied_term(&self) -> u64 {
+        self.node.store().term_at(self.applied)
+    }
+
     pub fn applied(&self) -> u64 {
         self.applied
     }
@@ -136,7 +149,7 @@ impl Replica {
 
     /// Leads, and has applied all that earlier leaders committed.
     pub fn is_serving(&self) -> bool {
-        self.is_leader() && self.node.store().term_at(self.applied) == self.term()
+        self.is_leader() && self.applied_term() == self.term()
     }
 
     pub(crate) fn peers(&self) -> &Peers {
@@ -289,8 +302,7 @@ impl Replica {
     }
 
     pub(crate) fn image(&self, state: Bytes) -> Image {
-        let term = self.node.store().term_at(self.applied);
-        Image { index: self.applied, term, roster: self.roster.clone(), state }
+        Image { index: self.applied, term: self.applied_term(), roster: self.roster.clone(), state }
     }
 
     pub(crate) fn bytes_since_checkpoint(&self) -> u64 {

@@ -1,0 +1,170 @@
+//! The checkers that look inside the nodes. Those that judge what clients saw are in [`crate::history`].
+
+mod agreement;
+pub mod bounded;
+mod leaders;
+pub mod progress;
+mod replay;
+mod votes;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use quayside_core::catalog::Catalog;
+use quayside_core::group::{Group, Service};
+use quayside_core::replica::{Image, Replica, Roster};
+use quayside_core::{Context, GroupId, Spawn};
+use quayside_protocol::internal::{Frame, ToGroup, frame, to_group};
+use quayside_storage::Op;
+use quayside_storage::keys::GroupRecord;
+use raft::eraftpb::MessageType;
+
+use self::agreement::Canon;
+use crate::Checked;
+use crate::cluster::{Cluster, SimEngine};
+use crate::history::Violation;
+use crate::paths::{Path, Paths};
+
+/// What one replica was like after its last run.
+#[derive(Default)]
+pub struct Seen {
+    pub serving: bool,
+    led_term: u64,
+    applied: u64,
+    generation: Option<u32>,
+}
+
+/// Is shown all that the nodes do, and hands each checker its part.
+#[derive(Default)]
+pub struct Watch {
+    /// The newest that any node has.
+    pub catalog: Arc<Catalog>,
+    /// By group: the most entries that its rejected messages can lie in.
+    pub rejected_pieces: BTreeMap<GroupId, u64>,
+    canons: BTreeMap<GroupId, Canon>,
+    leaders: leaders::Leaders,
+    votes: votes::Votes,
+    replay: replay::Replay,
+}
+
+pub fn replica_of(spawn: &Spawn) -> Option<&Replica> {
+    match spawn {
+        Spawn::Catalog(group) => Some(group.replica()),
+        Spawn::Queue(group) => Some(group.replica()),
+        _ => None,
+    }
+}
+
+fn image_of(spawn: &Spawn) -> Option<Image> {
+    match spawn {
+        Spawn::Catalog(group) => Some(group.image()),
+        Spawn::Queue(group) => Some(group.image()),
+        _ => None,
+    }
+}
+
+impl Watch {
+    /// The members after the last committed entry.
+    pub fn roster(&self, group: GroupId) -> Option<&Roster> {
+        self.canons.get(&group).map(|canon| &canon.roster)
+    }
+
+    pub fn committed(&self, group: GroupId) -> u64 {
+        self.canons.get(&group).map_or(0, Canon::last)
+    }
+
+    pub fn shown(&mut self, catalog: Arc<Catalog>) {
+        if catalog.revision > self.catalog.revision {
+            self.catalog = catalog;
+        }
+    }
+
+    pub fn started(&mut self, spawn: &Spawn) -> Checked {
+        replica_of(spawn).map_or(Ok(()), |replica| self.votes.check_start(replica))
+    }
+
+    /// Called before the machine's effects are carried out. Returns a hash of its state, or 0.
+    pub fn flushed(
+        &mut self,
+        spawn: &Spawn,
+        seen: &mut Seen,
+        engine: &SimEngine,
+        cx: &Context,
+        paths: &mut Paths,
+    ) -> Result<u64, Violation> {
+        match spawn {
+            Spawn::Catalog(group) => self.group_flushed(group, seen, engine, cx, paths),
+            Spawn::Queue(group) => self.group_flushed(group, seen, engine, cx, paths),
+            _ => Ok(0),
+        }
+    }
+
+    fn group_flushed<S: Service>(
+        &mut self,
+        group: &Group<S>,
+        seen: &mut Seen,
+        engine: &SimEngine,
+        cx: &Context,
+        paths: &mut Paths,
+    ) -> Result<u64, Violation> {
+        let (replica, keys) = (group.replica(), group.replica().keys());
+        seen.serving = replica.is_serving();
+        if replica.is_leader() && std::mem::replace(&mut seen.led_term, replica.term()) != replica.term() {
+            self.leaders.check(replica, paths)?;
+        }
+        if std::mem::replace(&mut seen.applied, replica.applied()) == replica.applied() {
+            return Ok(0);
+        }
+        let before = seen.generation.replace(keys.generation);
+        paths.reach_if(Path::TransferInstalled, before.is_some_and(|before| before != keys.generation));
+        bounded::check_cache(replica, &cx.limits)?;
+        let canon = self.canons.entry(keys.group).or_default();
+        if canon.entries.is_empty() && replica.applied() > 1 {
+            self.replay.keep(keys.group, engine);
+        }
+        canon.check(group, engine, paths)
+    }
+
+    pub fn sent(&mut self, frame: &Frame, paths: &mut Paths) -> Checked {
+        let Some(frame::Body::ToGroup(ToGroup { body: Some(body) })) = &frame.body else { return Ok(()) };
+        match body {
+            to_group::Body::Raft(message) => {
+                let is = |kind: MessageType| message.r#type == kind as i32;
+                paths.reach_if(Path::LeaderHandedOver, is(MessageType::MsgTimeoutNow));
+                paths.reach_if(Path::AppendRejected, is(MessageType::MsgAppendResponse) && message.reject);
+                return self.votes.check_message(frame.group, message);
+            }
+            to_group::Body::Sleep(_) => paths.reach(Path::GroupSlept),
+            to_group::Body::TransferChunk(chunk) => {
+                paths.reach_if(Path::TransferOfRows, !chunk.rows.is_empty());
+                paths.reach_if(Path::TransferOfEntries, !chunk.entries.is_empty());
+            }
+            _ => {}
+        }
+        Ok(())
+    }
+
+    /// The groups whose checkpoints in this write are to be replayed later.
+    pub fn checkpoints_in(&mut self, ops: &[Op]) -> Vec<GroupId> {
+        let groups = ops.iter().filter_map(|op| match op {
+            Op::Put(_, key, _) => {
+                GroupRecord::parse(key).filter(|(_, record)| *record == GroupRecord::Checkpoint)
+            }
+            _ => None,
+        });
+        let logged = |group: &GroupId| self.canons.get(group).is_some_and(|canon| !canon.entries.is_empty());
+        groups.map(|(group, _)| group).filter(logged).filter(|_| self.replay.wants_one()).collect()
+    }
+
+    pub fn checkpointed(&mut self, group: GroupId, engine: &SimEngine) {
+        self.replay.keep(group, engine);
+    }
+}
+
+/// Once all nodes are healed and all groups asleep.
+pub fn check_at_rest(cluster: &mut Cluster) -> Checked {
+    let (canons, replay) =
+        (std::mem::take(&mut cluster.watch.canons), std::mem::take(&mut cluster.watch.replay));
+    replay.check(&canons, cluster)?;
+    bounded::check_at_rest(cluster, &canons)
+}

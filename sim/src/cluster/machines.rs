@@ -1,0 +1,173 @@
+//! Runs machines as actors would: each with a mailbox and a timer, and sometimes late.
+
+use quayside_core::{Address, Context, Effect, Event, FIRST_OUTSIDE_CLIENT, Sight, Spawn};
+use rand::RngExt;
+
+use super::{Cluster, Happening, Life};
+use crate::checkers::Seen;
+use crate::history::require;
+use crate::paths::Path;
+use crate::{Checked, MS};
+
+/// Runs of one machine while no time passes.
+const SPINS_MAX: u32 = 100_000;
+
+pub struct Slot {
+    pub spawn: Spawn,
+    pub(super) inbox: Vec<Event>,
+    cx: Context,
+    seen: Seen,
+    /// A run is on its way, or waits for a pause to end.
+    woken: bool,
+    deadline_us: Option<u64>,
+    /// The earliest timer on the agenda.
+    timer_us: Option<u64>,
+    /// The time of the last run, and how many there were at that time.
+    spins: (u64, u32),
+}
+
+impl Cluster {
+    pub(super) fn slot(&mut self, life: Life, address: Address) -> Option<&mut Slot> {
+        self.nodes[life.node].process(life)?.slots.get_mut(&address).map(Box::as_mut)
+    }
+
+    pub(super) fn start_machine(&mut self, life: Life, address: Address, spawn: Spawn) -> Checked {
+        let Some(process) = self.nodes[life.node].process(life) else { return Ok(()) };
+        self.watch.started(&spawn)?;
+        let slot = Slot {
+            spawn,
+            inbox: Vec::new(),
+            cx: Context::new(process.id, process.boot, self.limits, self.rng.random()),
+            seen: Seen::default(),
+            woken: true,
+            deadline_us: None,
+            timer_us: None,
+            spins: (0, 0),
+        };
+        let replaced = process.slots.insert(address, Box::new(slot));
+        require!("one machine per address", replaced.is_none(), "{address:?} was started twice");
+        self.schedule(life, address);
+        Ok(())
+    }
+
+    pub fn tell(&mut self, life: Life, address: Address, event: Event) {
+        match (address, event) {
+            (Address::Client(client), Event::Notice(notice)) if client >= FIRST_OUTSIDE_CLIENT => {
+                self.notices.push_back((client, notice));
+            }
+            (_, event) => {
+                let Some(slot) = self.slot(life, address) else { return };
+                slot.inbox.push(event);
+                if !std::mem::replace(&mut slot.woken, true) {
+                    self.schedule(life, address);
+                }
+            }
+        }
+    }
+
+    fn schedule(&mut self, life: Life, address: Address) {
+        if self.chance(self.busy_percent) {
+            let longest_us = if self.chance(2) { 50 * MS } else { 2 * MS };
+            self.agenda.after(self.rng.random_range(1..longest_us), Happening::Run(life, address));
+        } else {
+            self.runnable.push_back((life, address));
+        }
+    }
+
+    pub(super) fn resume(&mut self, life: Life) {
+        let Some(process) = self.nodes[life.node].process(life) else { return };
+        for (&address, _) in process.slots.iter().filter(|(_, slot)| slot.woken) {
+            self.agenda.after(self.rng.random_range(0..MS), Happening::Run(life, address));
+        }
+    }
+
+    pub(super) fn ring(&mut self, life: Life, address: Address) {
+        let now_us = self.now_us();
+        let Some(slot) = self.slot(life, address).filter(|slot| slot.timer_us == Some(now_us)) else {
+            return;
+        };
+        slot.timer_us = slot.deadline_us.filter(|&deadline_us| deadline_us > now_us);
+        if let Some(timer_us) = slot.timer_us {
+            self.agenda.after(timer_us - now_us, Happening::Timer(life, address));
+        } else if slot.deadline_us.is_some() && !std::mem::replace(&mut slot.woken, true) {
+            self.schedule(life, address);
+        }
+    }
+
+    pub(super) fn run_machine(&mut self, life: Life, address: Address) -> Checked {
+        let (now_us, alive) = (self.now_us(), self.life(life.node) == Some(life));
+        let node = &mut self.nodes[life.node];
+        let process = node.process.as_mut().filter(|_| alive && !node.ailments.paused);
+        let Some(slot) = process.and_then(|process| process.slots.get_mut(&address)) else { return Ok(()) };
+        slot.woken = false;
+        slot.spins = (now_us, if slot.spins.0 == now_us { slot.spins.1 + 1 } else { 0 });
+        require!("no machine spins", slot.spins.1 < SPINS_MAX, "{address:?} on {} never rests", node.name);
+        (slot.cx.now_ms, slot.cx.unix_ms) = (node.clock.now_ms(now_us), node.clock.unix_ms(now_us));
+        self.events += slot.inbox.len().max(1) as u64;
+        let machine = slot.spawn.machine();
+        for event in slot.inbox.drain(..) {
+            machine.handle(event, &mut slot.cx);
+        }
+        slot.deadline_us = machine.flush(&mut slot.cx).map(|ms| node.clock.true_us(ms).max(now_us));
+        if let Some(deadline_us) = slot.deadline_us
+            && slot.timer_us.is_none_or(|timer_us| deadline_us < timer_us)
+        {
+            slot.timer_us = Some(deadline_us);
+            self.agenda.after(deadline_us - now_us, Happening::Timer(life, address));
+        }
+        let was_serving = slot.seen.serving;
+        let state =
+            self.watch.flushed(&slot.spawn, &mut slot.seen, &node.engine, &slot.cx, &mut self.paths)?;
+        if let Address::Group(group) = address
+            && slot.seen.serving
+            && !was_serving
+        {
+            self.timeline.leaders.push((now_us, group, life.node));
+        }
+        let mut effects = std::mem::take(&mut slot.cx.effects);
+        self.note(now_us ^ state ^ (life.node as u64) << 48 ^ (effects.len() as u64) << 56);
+        if effects.is_empty() {
+            return Ok(());
+        }
+        for effect in effects.drain(..) {
+            self.carry_out(life, address, effect)?;
+        }
+        if let Some(slot) = self.slot(life, address) {
+            slot.cx.effects = effects;
+        }
+        self.start_write(life);
+        Ok(())
+    }
+
+    fn carry_out(&mut self, life: Life, from: Address, effect: Effect) -> Checked {
+        let Some(process) = self.nodes[life.node].process(life) else { return Ok(()) };
+        let store = process.id;
+        match effect {
+            Effect::Tell(address, event) => self.tell(life, address, event),
+            Effect::Send(frame) => {
+                self.watch.sent(&frame, &mut self.paths)?;
+                self.send(life.node, store, frame);
+            }
+            Effect::Beat(addresses, beat) => self.beat(life.node, store, &addresses, &beat),
+            Effect::Disk(job) => process.jobs.push_back(job),
+            Effect::Start(address, spawn) => self.start_machine(life, address, spawn)?,
+            Effect::Stop(address) => {
+                process.slots.remove(&address);
+                self.paths.reach_if(Path::ReplicaRetired, matches!(address, Address::Group(_)));
+            }
+            Effect::Source(job) => {
+                let Spawn::Connector(connector) = &process.slots[&from].spawn else {
+                    panic!("{from:?} is no connector, and has no source");
+                };
+                let path = connector.plan().directory.path.clone();
+                let delay_us = self.about(5 * MS);
+                self.agenda.after(delay_us, Happening::Source(life, from, path, job));
+            }
+            Effect::Sink(job) => self.start_sink(life, from, job),
+            Effect::Show(Sight::Catalog(catalog)) => self.watch.shown(catalog),
+            Effect::Show(_) => {}
+            Effect::Damaged(what) => self.found_damage(life.node, &what)?,
+        }
+        Ok(())
+    }
+}

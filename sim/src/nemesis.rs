@@ -1,0 +1,235 @@
+//! Inflicts a scenario's faults, as far as the guarantees are meant to withstand them.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use quayside_core::{CATALOG, GroupId, StoreId};
+use quayside_protocol::internal::Intent;
+use rand::RngExt;
+use rand::seq::{IndexedRandom, SliceRandom};
+
+use crate::checkers::replica_of;
+use crate::cluster::{Ailments, Cluster, Cut, Failing};
+use crate::paths::Path;
+use crate::scenario::{Fault, Kind, node_name, node_named};
+use crate::timeline::Struck;
+use crate::{MS, micros};
+
+#[derive(Default)]
+pub struct Nemesis {
+    /// By the fault's number.
+    active: BTreeMap<usize, Active>,
+    given_up: Vec<usize>,
+}
+
+struct Active {
+    fault: Fault,
+    nodes: Vec<usize>,
+    /// Its place in the timeline.
+    struck: usize,
+}
+
+impl Nemesis {
+    /// `steady`: no change of the catalog is on its way.
+    pub fn begin(&mut self, number: usize, fault: &Fault, steady: bool, cluster: &mut Cluster) {
+        let named = fault.nodes.iter().map(|name| node_named(name).unwrap_or_else(|| leader(cluster)));
+        let mut nodes: Vec<_> = named.filter(|&node| node < cluster.nodes.len()).collect();
+        let names: Vec<_> = nodes.iter().map(|&node| node_name(node)).collect();
+        let (mut what, now_us) = (format!("{} {}", fault.kind, names.join(" ")), cluster.now_us());
+        if fault.nodes.is_empty() {
+            nodes.extend(0..cluster.nodes.len());
+        }
+        if fault.kind.loses_data() && !(steady && can_spare(&nodes, cluster)) {
+            what += " (left out: a queue or the catalog might lose its majority for good)";
+            return cluster.timeline.faults.push(Struck { during: now_us..now_us, what });
+        }
+        cluster.timeline.faults.push(Struck { during: now_us..u64::MAX, what });
+        match fault.kind {
+            Kind::Join => cluster.add_node(),
+            Kind::ChangeRules => cluster.sink.rules += 1,
+            kind => nodes.iter().for_each(|&node| strike(kind, node, cluster)),
+        }
+        let struck = cluster.timeline.faults.len() - 1;
+        self.active.insert(number, Active { fault: fault.clone(), nodes, struck });
+        self.afflict(cluster);
+    }
+
+    pub fn end(&mut self, number: usize, cluster: &mut Cluster) {
+        let Some(Active { fault, nodes, struck }) = self.active.remove(&number) else { return };
+        cluster.timeline.faults[struck].during.end = cluster.now_us();
+        for node in nodes {
+            // Compaction reads each block sooner or later.
+            if fault.kind == Kind::BitRot && cluster.nodes[node].damaged {
+                cluster.replace_disk(node, false);
+            } else if fault.kind == Kind::FailedFsync && !cluster.nodes[node].ailments.disk_full {
+                cluster.nodes[node].engine.fail(None);
+            }
+        }
+        self.afflict(cluster);
+    }
+
+    pub fn heal(&mut self, cluster: &mut Cluster) {
+        self.given_up.clear();
+        while let Some(&number) = self.active.keys().next() {
+            self.end(number, cluster);
+        }
+    }
+
+    /// Breaks nodes for good, as many as leave each group a majority.
+    pub fn break_minority(&mut self, cluster: &mut Cluster) {
+        let mut candidates: Vec<_> =
+            (0..cluster.nodes.len()).filter(|&node| !has_sqlite(node, cluster)).collect();
+        candidates.shuffle(&mut cluster.rng);
+        for node in candidates {
+            self.given_up.push(node);
+            if !can_spare(&self.given_up, cluster) {
+                self.given_up.pop();
+                continue;
+            }
+            let kinds = [Kind::Crash, Kind::Pause, Kind::Partition, Kind::Deaf, Kind::Mute, Kind::SlowDisk];
+            let kind = *kinds.choose(&mut cluster.rng).expect("there are kinds");
+            let fault = Fault {
+                nodes: vec![node_name(node)],
+                by: Some(Duration::from_secs(1 << 30)),
+                ..Fault::new(kind, Duration::ZERO, Duration::ZERO)
+            };
+            cluster.paths.reach(Path::MinorityLeftBroken);
+            self.begin(usize::MAX - node, &fault, true, cluster);
+        }
+    }
+
+    /// Faults overlap, so their sum is worked out anew after each change.
+    fn afflict(&self, cluster: &mut Cluster) {
+        let count = cluster.nodes.len();
+        cluster.network.cuts = self.active.values().flat_map(|active| cuts(active, count)).collect();
+        for node in 0..count {
+            let mut ailments = Ailments { given_up: self.given_up.contains(&node), ..Ailments::default() };
+            for active in self.active.values().filter(|active| active.nodes.contains(&node)) {
+                add(&active.fault, &mut ailments);
+            }
+            cluster.afflict(node, ailments);
+        }
+    }
+}
+
+/// What a fault does once, at its start.
+fn strike(kind: Kind, node: usize, cluster: &mut Cluster) {
+    match kind {
+        Kind::BreakConnections => cluster.network.broken_us[node] = cluster.now_us(),
+        Kind::PowerCut => cluster.cut_power(node),
+        Kind::FailedFsync if !cluster.nodes[node].ailments.disk_full => {
+            let step = if cluster.rng.random() { Failing::Sync } else { Failing::Receipt };
+            cluster.nodes[node].engine.fail(Some(step));
+        }
+        Kind::LostTail => {
+            cluster.kill(node);
+            cluster.nodes[node].damaged = true;
+            cluster.nodes[node].engine.lose_tail(&mut cluster.rng);
+        }
+        Kind::BitRot => {
+            cluster.nodes[node].damaged = true;
+            cluster.nodes[node].engine.rot(&mut cluster.rng);
+        }
+        Kind::Wipe => {
+            cluster.paths.reach(Path::DiskWiped);
+            cluster.replace_disk(node, true);
+        }
+        _ => {}
+    }
+}
+
+/// What a fault does while it lasts.
+fn add(fault: &Fault, to: &mut Ailments) {
+    let (percent, by_us) = (fault.percent.unwrap_or(0), fault.by.map_or(0, micros));
+    match fault.kind {
+        Kind::Delay => to.delay_us += by_us,
+        Kind::Loss => to.loss_percent += percent,
+        Kind::Repeat => to.repeat_percent += percent,
+        Kind::Reorder => to.reorder_percent += percent,
+        Kind::SlowDisk => to.disk_delay_us += by_us,
+        Kind::LowDisk => to.disk_low = true,
+        Kind::FullDisk => (to.disk_low, to.disk_full) = (true, true),
+        Kind::Crash | Kind::PowerCut | Kind::LostTail | Kind::Wipe => to.down = true,
+        Kind::Pause => to.paused = true,
+        Kind::ClockSkew => to.clock_percent = fault.percent,
+        Kind::ClockAhead => to.clock_jump_ms += (by_us / MS) as i64,
+        Kind::ClockBack => to.clock_jump_ms -= (by_us / MS) as i64,
+        Kind::SourceDown => to.source_down = true,
+        Kind::SinkDown => to.sink_down = true,
+        Kind::SlowSink => to.sink_delay_us += by_us,
+        Kind::SinkLosesReplies => to.lost_reply_percent += percent,
+        _ => {}
+    }
+}
+
+fn cuts(Active { fault, nodes, .. }: &Active, count: usize) -> Vec<Cut> {
+    let others: Vec<_> = (0..count).filter(|node| !nodes.contains(node)).collect();
+    let flap_us = fault.by.map(micros).filter(|_| fault.kind == Kind::Flap);
+    let cut = |from: &[usize], to: &[usize]| Cut { from: from.to_vec(), to: to.to_vec(), flap_us };
+    match (fault.kind, nodes.as_slice()) {
+        (Kind::Partition | Kind::Flap, _) => vec![cut(nodes, &others), cut(&others, nodes)],
+        (Kind::Deaf, _) => vec![cut(&others, nodes)],
+        (Kind::Mute, _) => vec![cut(nodes, &others)],
+        (Kind::CutLink, &[from, to]) => vec![cut(&[from], &[to])],
+        _ => Vec::new(),
+    }
+}
+
+/// Of the first queue or stream. The first node, while there is none.
+fn leader(cluster: &Cluster) -> usize {
+    let term = |node: &usize| {
+        let replica = replica_of(&cluster.nodes[*node].group(CATALOG + 1)?.spawn)?;
+        replica.is_leader().then(|| replica.term())
+    };
+    (0..cluster.nodes.len()).rev().max_by_key(term).unwrap_or(0)
+}
+
+fn has_sqlite(node: usize, cluster: &Cluster) -> bool {
+    let mut streams = cluster.watch.catalog.queues.values().flat_map(|queue| &queue.stream);
+    streams.any(|stream| {
+        let on_one_node =
+            stream.spec.iter().flat_map(|spec| &spec.sink).any(quayside_core::catalog::is_on_one_node);
+        on_one_node && (stream.sink_home.is_empty() || node_named(&stream.sink_home) == Some(node))
+    })
+}
+
+fn is_lost(store: StoreId, cluster: &Cluster) -> bool {
+    cluster.node_of(store).is_none_or(|node| node.damaged)
+}
+
+/// Whether a lost store still counts as a member of some group.
+pub fn is_rebuilding(cluster: &Cluster) -> bool {
+    let catalog = &cluster.watch.catalog;
+    let rosters = catalog.queues.keys().filter_map(|&group| cluster.watch.roster(group));
+    let members = rosters.flat_map(|roster| roster.members()).map(|(_, store)| store);
+    members.chain(catalog.nodes.iter().map(|node| node.store)).any(|store| is_lost(store, cluster))
+}
+
+/// Whether each group keeps a majority without these nodes. One that is changing its members can spare none.
+fn can_spare(nodes: &[usize], cluster: &Cluster) -> bool {
+    let catalog = &cluster.watch.catalog;
+    let leaves = |store| nodes.iter().any(|&node| cluster.nodes[node].store == Some(store));
+    let survives = |group: GroupId, intent: &Intent, placed: bool| {
+        let Some(roster) = cluster.watch.roster(group) else { return false };
+        if !(placed && roster.is_settled() && roster.intent_version() == intent.version) {
+            let intended = intent.voters.iter().map(|member| member.store);
+            return !roster.members().map(|(_, store)| store).chain(intended).any(leaves);
+        }
+        let staying = roster.voters.values().filter(|&&store| !leaves(store) && !is_lost(store, cluster));
+        staying.count() > roster.voters.len() / 2
+    };
+    let admitted = |node: &crate::cluster::Node| node.store.and_then(|store| catalog.node(store)).is_some();
+    // A newcomer will make a small catalog grow.
+    let growing = catalog.nodes.len() < 3 || !nodes.iter().all(|&node| admitted(&cluster.nodes[node]));
+    !catalog.queues.is_empty()
+        && !growing
+        && survives(CATALOG, &catalog.intent(), true)
+        && catalog.queues.values().all(|queue| {
+            let wanted =
+                queue.spec.as_ref().map_or(0, |spec| spec.replicas as usize).min(catalog.nodes.len());
+            queue
+                .intent
+                .as_ref()
+                .is_some_and(|intent| survives(queue.group, intent, intent.voters.len() == wanted))
+        })
+}

@@ -1,0 +1,75 @@
+//! The rare paths that a run may reach. A sweep lists those that it never did.
+
+use strum::{Display, EnumCount, EnumIter, IntoEnumIterator};
+
+#[derive(Clone, Copy, Debug, PartialEq, Display, EnumCount, EnumIter)]
+#[strum(serialize_all = "kebab-case")]
+pub enum Path {
+    LeaderChanged,
+    LeaderHandedOver,
+    AppendRejected,
+    GroupSlept,
+    TransferOfRows,
+    TransferOfEntries,
+    TransferInstalled,
+    VoterAdded,
+    VoterRemoved,
+    ReplicaRetired,
+    EntriesReadFromDisk,
+    RowsReadFromDisk,
+    UnsyncedWriteLost,
+    CrashDuringWrite,
+    WriteFailed,
+    DamageFoundAtStart,
+    DamageFoundByRead,
+    DiskWiped,
+    MinorityLeftBroken,
+    MessageChunked,
+    MessageRedelivered,
+    ConsumerEnded,
+    SettleRefused,
+    PublishRefusedForDisk,
+    SessionExpired,
+    FileResumed,
+    FileReplaced,
+    FileChangedWhileRead,
+    BatchRepeated,
+    BatchRepeatedUnderNewRules,
+    BatchBelowFloor,
+    BatchInEarlierSink,
+    ClaimWaited,
+    CommitReplyLost,
+    ZombieCommitted,
+}
+
+/// How often each path was reached.
+#[derive(Clone, Debug)]
+pub struct Paths([u64; Path::COUNT]);
+
+impl Default for Paths {
+    fn default() -> Paths {
+        Paths([0; Path::COUNT])
+    }
+}
+
+impl Paths {
+    pub(crate) fn reach(&mut self, path: Path) {
+        self.reach_if(path, true);
+    }
+
+    pub(crate) fn reach_if(&mut self, path: Path, reached: bool) {
+        self.0[path as usize] += u64::from(reached);
+    }
+
+    pub fn count(&self, path: Path) -> u64 {
+        self.0[path as usize]
+    }
+
+    pub fn add(&mut self, more: &Paths) {
+        self.0.iter_mut().zip(more.0).for_each(|(count, more)| *count += more);
+    }
+
+    pub fn unreached(&self) -> Vec<Path> {
+        Path::iter().filter(|&path| self.count(path) == 0).collect()
+    }
+}

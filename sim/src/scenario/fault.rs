@@ -1,0 +1,106 @@
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+use strum::{Display, EnumIter};
+
+/// In place of a node's name: whichever node leads the first queue or stream at that time.
+pub const LEADER: &str = "leader";
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Fault {
+    pub kind: Kind,
+    #[serde(with = "humantime_serde")]
+    pub at: Duration,
+    #[serde(rename = "for", default, with = "humantime_serde")]
+    pub lasts: Duration,
+    /// Empty means all.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub nodes: Vec<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub percent: Option<u32>,
+    #[serde(default, with = "humantime_serde", skip_serializing_if = "Option::is_none")]
+    pub by: Option<Duration>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub replicas: Option<u32>,
+}
+
+/// docs/simulator.md says what each does.
+#[derive(Clone, Copy, Debug, PartialEq, Display, EnumIter, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
+pub enum Kind {
+    Delay,
+    Loss,
+    Repeat,
+    Reorder,
+    BreakConnections,
+    Partition,
+    Deaf,
+    Mute,
+    CutLink,
+    Flap,
+    SlowDisk,
+    LowDisk,
+    FullDisk,
+    FailedFsync,
+    LostTail,
+    BitRot,
+    Wipe,
+    Crash,
+    PowerCut,
+    Pause,
+    ClockSkew,
+    ClockAhead,
+    ClockBack,
+    SourceDown,
+    SinkDown,
+    SlowSink,
+    SinkLosesReplies,
+    ChangeRules,
+    ChangeFile,
+    SetReplicas,
+    MoveSink,
+    Join,
+}
+
+impl Kind {
+    pub(super) fn takes_percent(self) -> bool {
+        use Kind::*;
+        matches!(self, Loss | Repeat | Reorder | ClockSkew | SinkLosesReplies)
+    }
+
+    pub(super) fn takes_by(self) -> bool {
+        use Kind::*;
+        matches!(self, Delay | Flap | SlowDisk | ClockAhead | ClockBack | SlowSink)
+    }
+
+    pub(super) fn takes_nodes(self) -> bool {
+        use Kind::*;
+        !matches!(self, ChangeRules | ChangeFile | SetReplicas | MoveSink | Join)
+    }
+
+    /// Whether all nodes at once would make no sense.
+    pub(super) fn needs_nodes(self) -> bool {
+        matches!(self, Kind::Partition | Kind::Deaf | Kind::Mute | Kind::CutLink | Kind::Flap)
+            || self.loses_data()
+    }
+
+    /// Whether it does nothing unless it lasts.
+    pub(super) fn needs_time(self) -> bool {
+        use Kind::*;
+        self.takes_nodes()
+            && !self.loses_data()
+            && !matches!(self, BreakConnections | Crash | PowerCut | FailedFsync)
+    }
+
+    pub(crate) fn loses_data(self) -> bool {
+        matches!(self, Kind::LostTail | Kind::BitRot | Kind::Wipe)
+    }
+}
+
+impl Fault {
+    pub(crate) fn new(kind: Kind, at: Duration, lasts: Duration) -> Fault {
+        Fault { kind, at, lasts, nodes: Vec::new(), percent: None, by: None, replicas: None }
+    }
+}

@@ -1,0 +1,147 @@
+//! The clients. Each workload drives one feature, keeps its own history, and judges it at the end.
+
+mod audit;
+mod consumer;
+mod operator;
+mod publisher;
+mod queue;
+mod stream;
+
+use quayside_core::catalog::DEFAULT_ENV;
+use quayside_core::group::Service;
+use quayside_core::router::{Notice, Request};
+use quayside_core::{Address, ClientId, Event, FIRST_OUTSIDE_CLIENT, GroupId, Spawn};
+use quayside_protocol::internal::QueueStatus;
+use rand::seq::IndexedRandom;
+
+use crate::cluster::{Cluster, Cue, Life};
+use crate::scenario::Fault;
+use crate::{Checked, MS, Scenario};
+
+/// Before a client looks again for a node, or for its queue.
+const RETRY_US: u64 = 200 * MS;
+const WORKLOAD_BITS: u32 = 24;
+
+pub trait Workload {
+    fn start(&mut self, port: &mut Port);
+
+    fn wake(&mut self, token: usize, port: &mut Port);
+
+    fn notice(&mut self, client: ClientId, notice: Notice, port: &mut Port) -> Checked;
+
+    /// Is told of each fault as it begins, and acts on those that are its to inflict.
+    fn fault(&mut self, _fault: &Fault, _port: &mut Port) {}
+
+    /// Whether it has a change of the catalog on its way.
+    fn is_changing_catalog(&self) -> bool {
+        false
+    }
+
+    /// The work that is still to be done, in words.
+    fn unfinished(&self, cluster: &Cluster) -> Option<String>;
+
+    /// Once the cluster is at rest, starts to read what it needs for `judge`. It is unfinished meanwhile.
+    fn audit(&mut self, _port: &mut Port) {}
+
+    /// Checks its history, and returns a line that sums it up.
+    fn judge(&mut self, _cluster: &Cluster) -> Result<Option<String>, crate::history::Violation> {
+        Ok(None)
+    }
+}
+
+pub fn all(scenario: &Scenario) -> Vec<Box<dyn Workload>> {
+    let mut all: Vec<Box<dyn Workload>> = vec![Box::new(operator::Operator::new(scenario))];
+    all.extend(scenario.queues.iter().map(|load| Box::new(queue::Queue::new(load)) as _));
+    all.extend(scenario.streams.iter().map(|load| Box::new(stream::Stream::new(load)) as _));
+    all
+}
+
+pub fn owner(client: ClientId) -> usize {
+    (client % (1 << WORKLOAD_BITS)) as usize
+}
+
+/// A client's tie to one run of one node, for one group.
+#[derive(Clone, Copy)]
+pub struct Connection {
+    life: Life,
+    client: ClientId,
+    group: GroupId,
+}
+
+/// One workload's way into the cluster.
+pub struct Port<'a> {
+    pub cluster: &'a mut Cluster,
+    pub workload: usize,
+    pub connections: &'a mut u64,
+    /// When clients stop making new work.
+    pub end_us: u64,
+}
+
+impl Port<'_> {
+    fn wake_after(&mut self, delay_us: u64, token: usize) {
+        self.cluster.cue(delay_us, Cue::Wake { workload: self.workload, token });
+    }
+
+    fn is_ending(&self) -> bool {
+        self.cluster.now_us() >= self.end_us
+    }
+
+    fn connect(&mut self, group: GroupId) -> Option<Connection> {
+        let lives = (0..self.cluster.nodes.len()).filter_map(|node| self.cluster.life(node));
+        let lives: Vec<_> = lives.filter(|life| !self.cluster.nodes[life.node].ailments.given_up).collect();
+        let life = *lives.choose(&mut self.cluster.rng)?;
+        *self.connections += 1;
+        let client = FIRST_OUTSIDE_CLIENT + (*self.connections << WORKLOAD_BITS) + self.workload as u64;
+        Some(Connection { life, client, group })
+    }
+
+    /// Replaces a connection that is missing or broken. Returns whether it changed.
+    fn reconnect(&mut self, connection: &mut Option<Connection>, group: Option<GroupId>) -> bool {
+        if connection.is_some_and(|connection| is_sound(connection, self.cluster)) {
+            return false;
+        }
+        self.close(connection);
+        *connection = group.and_then(|group| self.connect(group));
+        true
+    }
+
+    fn close(&mut self, connection: &mut Option<Connection>) {
+        if let Some(connection) = connection.take() {
+            self.request(connection, Request::Close);
+        }
+    }
+
+    fn request(&mut self, Connection { life, client, group }: Connection, request: Request) {
+        self.cluster.tell(life, Address::Router, Event::Request(client, group, request));
+    }
+}
+
+fn is_sound(connection: Connection, cluster: &Cluster) -> bool {
+    let node = connection.life.node;
+    cluster.life(node) == Some(connection.life) && !cluster.nodes[node].ailments.given_up
+}
+
+fn group_of(name: &str, cluster: &Cluster) -> Option<GroupId> {
+    cluster.watch.catalog.queue(DEFAULT_ENV, name).map(|queue| queue.group)
+}
+
+/// Of the replica that has applied the most.
+pub fn status(group: GroupId, cluster: &Cluster) -> Option<QueueStatus> {
+    let replicas = cluster.nodes.iter().filter_map(|node| match &node.group(group)?.spawn {
+        Spawn::Queue(queue) => Some(queue),
+        _ => None,
+    });
+    let newest = replicas.max_by_key(|queue| queue.replica().applied())?;
+    (newest.replica().applied() >= cluster.watch.committed(group)).then(|| newest.service().state().status())
+}
+
+/// Says so if a queue holds anything.
+fn backlog(name: &str, cluster: &Cluster) -> Option<String> {
+    match group_of(name, cluster).and_then(|group| status(group, cluster)) {
+        None => Some(format!("{name} has no replica that is up to date")),
+        Some(QueueStatus { ready: 0, unacked: 0, open_runs: 0, .. }) => None,
+        Some(QueueStatus { ready, unacked, open_runs, problems, .. }) => Some(format!(
+            "{name} has {ready} ready, {unacked} unacked, {open_runs} open runs, problems {problems:?}"
+        )),
+    }
+}
