@@ -36,6 +36,7 @@ pub enum ReadError {
     Io(#[from] io::Error),
 }
 
+#[derive(Debug, PartialEq)]
 pub struct Piece {
     /// `None` only at the end of a file, when no record is left.
     pub batch: Option<Batch>,
@@ -173,7 +174,8 @@ impl<R: Read> Cutter<R> {
                 return Ok(stretch);
             } else {
                 return Err(ReadError::Invalid(format!(
-                    "line {}: the record is longer than {} MiB; look for an unclosed quote there, or set quote=none",
+                    "line {}: the record is longer than {} MiB; look for an unclosed quote there, \
+                     or set quote=none",
                     self.line,
                     RECORD_BYTES_MAX >> 20
                 )));
