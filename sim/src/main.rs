@@ -26,7 +26,7 @@ struct Arguments {
     seed: Option<u64>,
     /// Run the scenarios of seeds A up to, but not including, B
     #[arg(long, value_name = "A..B", value_parser = seed_range)]
-    #[arg(conflicts_with_all = ["scenario", "seed", "faults", "report", "print"])]
+    #[arg(conflicts_with_all = ["scenario", "seed", "faults", "report", "print", "log"])]
     seeds: Option<Range<u64>>,
     /// Keep only the faults with these numbers, counted from 1; 0 keeps none
     #[arg(long, value_name = "N,N", value_delimiter = ',')]
@@ -37,6 +37,9 @@ struct Arguments {
     /// Print the scenario as a file, and do not run it
     #[arg(long, conflicts_with = "report")]
     print: bool,
+    /// Print each event that each machine handles
+    #[arg(long)]
+    log: bool,
     /// Seeds to run at once [default: one per core]
     #[arg(long, requires = "seeds")]
     threads: Option<std::num::NonZeroUsize>,
@@ -110,13 +113,18 @@ fn run_one(arguments: &Arguments) -> Result<bool> {
         return Ok(true);
     }
     let (bar, started) = (progress_bar(scenario.duration.as_secs(), "simulated seconds"), ProcessTime::now());
+    let log =
+        tracing_subscriber::fmt().with_max_level(tracing::Level::TRACE).without_time().with_target(false);
+    let logging = arguments.log.then(|| tracing::subscriber::set_default(log.with_level(false).finish()));
     let outcome = run(&scenario, &|now| bar.set_position(now.as_secs()));
+    drop(logging);
     bar.finish_and_clear();
     outcome.summary.iter().for_each(|line| println!("{line}"));
     print_speed(outcome.simulated, outcome.events, started);
     match &outcome.violation {
         None => println!("all guarantees held"),
         Some(violation) => {
+            outcome.replicas.iter().for_each(|line| println!("{line}"));
             println!("FAILED at {:.3} s: {violation}", outcome.simulated.as_secs_f64());
             if arguments.faults.is_none() {
                 print_shrunk(&scenario, violation, &command);

@@ -27,6 +27,8 @@ pub struct Outcome {
     pub paths: Paths,
     /// A line for each queue and stream.
     pub summary: Vec<String>,
+    /// A line for each replica, as it was at the end.
+    pub replicas: Vec<String>,
     pub(crate) timeline: Timeline,
     pub(crate) queues: Vec<(GroupId, String)>,
 }
@@ -70,6 +72,7 @@ pub fn run(scenario: &Scenario, on_progress: &dyn Fn(Duration)) -> Outcome {
             .values()
             .map(|queue| (queue.group, name(queue).to_owned()))
             .collect(),
+        replicas: checkers::describe_replicas(&cluster),
         paths: cluster.paths,
         summary,
         timeline: cluster.timeline,

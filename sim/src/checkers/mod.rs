@@ -13,7 +13,7 @@ use std::sync::Arc;
 use quayside_core::catalog::Catalog;
 use quayside_core::group::{Group, Service};
 use quayside_core::replica::{Image, Replica, Roster};
-use quayside_core::{Context, GroupId, Spawn};
+use quayside_core::{CATALOG, Context, GroupId, Spawn, StoreId};
 use quayside_protocol::internal::{Frame, ToGroup, frame, to_group};
 use quayside_storage::Op;
 use quayside_storage::keys::GroupRecord;
@@ -167,4 +167,31 @@ pub fn check_at_rest(cluster: &mut Cluster) -> Checked {
         (std::mem::take(&mut cluster.watch.canons), std::mem::take(&mut cluster.watch.replay));
     replay.check(&canons, cluster)?;
     bounded::check_at_rest(cluster, &canons)
+}
+
+pub fn describe_replicas(cluster: &Cluster) -> Vec<String> {
+    let names = |members: &BTreeMap<u64, StoreId>| {
+        let name = |store| cluster.node_of(store).map_or("lost", |node| &node.name);
+        members.values().map(|&store| name(store)).collect::<Vec<_>>().join(" ")
+    };
+    let mut lines = Vec::new();
+    for group in [CATALOG].iter().chain(cluster.watch.catalog.queues.keys()) {
+        for node in &cluster.nodes {
+            let Some(replica) = node.group(*group).and_then(|slot| replica_of(&slot.spawn)) else { continue };
+            let roster = replica.roster();
+            lines.push(format!(
+                "group {group} on {}: {}, {}, term {}, applied {} of {}, intent {}, voters [{}], learners [{}]",
+                node.name,
+                if replica.is_leader() { "leads" } else { "follows" },
+                if replica.is_asleep() { "asleep" } else { "awake" },
+                replica.term(),
+                replica.applied(),
+                replica.last_index(),
+                roster.intent_version(),
+                names(&roster.voters),
+                names(&roster.learners),
+            ));
+        }
+    }
+    lines
 }

@@ -104,8 +104,10 @@ impl Cluster {
         require!("no machine spins", slot.spins.1 < SPINS_MAX, "{address:?} on {} never rests", node.name);
         (slot.cx.now_ms, slot.cx.unix_ms) = (node.clock.now_ms(now_us), node.clock.unix_ms(now_us));
         self.events += slot.inbox.len().max(1) as u64;
+        let _span = tracing::info_span!("", message = %format_args!("{:.6} {} {address:?}", now_us as f64 / 1e6, node.name)).entered();
         let machine = slot.spawn.machine();
         for event in slot.inbox.drain(..) {
+            tracing::trace!("{event:?}");
             machine.handle(event, &mut slot.cx);
         }
         slot.deadline_us = machine.flush(&mut slot.cx).map(|ms| node.clock.true_us(ms).max(now_us));

@@ -54,7 +54,7 @@ impl Desk {
         match host.sessions.get(from) {
             Some(session) if session.boot > boot => {}
             Some(session) if session.boot == boot && session.ended_ms.is_none() => {
-                drop(self.to_welcome.insert(from))
+                self.to_welcome.insert(from);
             }
             _ if self.changing.insert(from) => self.push(from, step::Kind::OpenBoot(boot)),
             _ => {}
