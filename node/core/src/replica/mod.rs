@@ -277,9 +277,11 @@ impl Replica {
         }
         // Under load no follower is ever level, so it is enough to lack only what is on its way.
         let fit = |replica| {
-            let progress =
-                raft.prs().get(replica).filter(|progress| progress.state == ProgressState::Replicate);
-            let level = progress.is_some_and(|progress| progress.next_idx > self.applied);
+            let level = raft.prs().get(replica).is_some_and(|progress| match progress.state {
+                ProgressState::Replicate => progress.next_idx > self.applied,
+                // After a transfer, Raft probes until there is a new entry.
+                _ => progress.matched >= self.applied,
+            });
             replica == self.id() || (level && self.is_up(replica))
         };
         match self.roster.next_move(self.id(), fit) {
