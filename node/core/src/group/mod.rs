@@ -41,7 +41,7 @@ pub struct Group<S> {
     intent: Intent,
     intent_awaited: bool,
     checkpoint_size: usize,
-    /// A checkpoint would let something be deleted.
+    /// A checkpoint at the next sleep might let something be deleted.
     untidy: bool,
     retired: bool,
 }
@@ -67,7 +67,7 @@ impl<S: Service> Group<S> {
             seekers: BTreeMap::new(),
             intent: Intent::default(),
             intent_awaited: false,
-            untidy: false,
+            untidy: true,
             retired: false,
         })
     }
@@ -127,6 +127,7 @@ impl<S: Service> Group<S> {
 
     fn advance(&mut self, Progress { installed, committed }: Progress, cx: &mut Context) {
         if let Some(image) = installed {
+            self.untidy = true;
             match decode_state(&image.state) {
                 Ok(state) => (self.sessions, self.service) = state,
                 Err(error) => return cx.effects.push(Effect::Damaged(error.to_string())),
@@ -227,7 +228,10 @@ impl<S: Service> Group<S> {
     /// A large state is stored less often, so that checkpoints stay a fixed share of all writing.
     fn checkpoint_if_due(&mut self, cx: &mut Context) {
         let due_bytes = cx.limits.checkpoint_bytes.max(4 * self.checkpoint_size as u64);
-        if self.replica.bytes_since_checkpoint() < due_bytes && !(self.untidy && self.replica.is_asleep()) {
+        let tidies = self.replica.is_asleep()
+            && self.replica.may_trim()
+            && (self.untidy || self.replica.can_trim_more());
+        if self.replica.bytes_since_checkpoint() < due_bytes && !tidies {
             return;
         }
         let host = Host { replica: &self.replica, sessions: &self.sessions };
@@ -235,7 +239,7 @@ impl<S: Service> Group<S> {
         let mut ops = if pins.is_some() { self.service.dead_rows(host) } else { Vec::new() };
         let state = self.encode_state();
         self.checkpoint_size = state.len();
-        self.untidy = false;
+        self.untidy = !tidies;
         ops.extend(self.replica.checkpoint(state, pins.as_ref(), &cx.limits));
         cx.write_behind(ops);
     }

@@ -316,6 +316,11 @@ impl Replica {
         self.sending.is_idle()
     }
 
+    /// Whether a member that lagged at the last checkpoint has caught up since.
+    pub(crate) fn can_trim_more(&self) -> bool {
+        self.trimmer.has_mark_up_to(self.replicated)
+    }
+
     /// Returns the write that stores the state and, given `pins`, deletes the entries that are dead in it.
     pub(crate) fn checkpoint(&mut self, state: Bytes, pins: Option<&Pins>, limits: &Limits) -> Vec<Op> {
         self.trimmer.mark(self.applied, std::mem::take(&mut self.bytes_since_checkpoint));

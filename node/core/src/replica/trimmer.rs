@@ -34,6 +34,10 @@ impl Trimmer {
         }
     }
 
+    pub fn has_mark_up_to(&self, index: u64) -> bool {
+        self.marks.front().is_some_and(|&(first, _)| first <= index)
+    }
+
     /// Returns the indexes to delete. No index is returned twice, as overlapping deletions slow reads down.
     ///
     /// A replica that lags is waited for until sending it the log would cost more than a transfer.
