@@ -116,6 +116,12 @@ impl Index {
             .map(|(&first_id, _)| first_id)
     }
 
+    /// The ids given out that are in no sealed page.
+    pub fn unpaged_ids(&self) -> Vec<Range<u64>> {
+        let paged: RangeSet<u64> = self.pages.iter().map(|(&first_id, page)| first_id..page.end_id).collect();
+        paged.gaps(&(0..self.next_id)).collect()
+    }
+
     pub fn live_count(&self, ids: Range<u64>) -> u64 {
         self.live.overlapping(&ids).map(|live| live.end.min(ids.end) - live.start.max(ids.start)).sum()
     }

@@ -28,6 +28,8 @@ pub struct QueueService {
     state: QueueState,
     /// Their rows must outlive the last checkpoint that needs them.
     dead_pages: Vec<u64>,
+    /// A restart or a transfer may have left rows of pages that died before this state.
+    swept: bool,
     pinning: Pinning,
     /// Set while this replica serves.
     deliverer: Option<Deliverer>,
@@ -41,7 +43,13 @@ impl Service for QueueService {
     type State = QueueState;
 
     fn new(state: QueueState) -> QueueService {
-        QueueService { state, dead_pages: Vec::new(), pinning: Pinning::default(), deliverer: None }
+        QueueService {
+            state,
+            dead_pages: Vec::new(),
+            swept: false,
+            pinning: Pinning::default(),
+            deliverer: None,
+        }
     }
 
     fn state(&self) -> &QueueState {
@@ -77,7 +85,12 @@ impl Service for QueueService {
 
     fn dead_rows(&mut self, host: Host) -> Vec<Op> {
         let key = |first_id| host.replica.keys().row(Table::IndexPages, first_id);
-        self.dead_pages.drain(..).map(|first_id| Op::Delete(Family::State, key(first_id))).collect()
+        let dead = self.dead_pages.drain(..);
+        if std::mem::replace(&mut self.swept, true) {
+            return dead.map(|first_id| Op::Delete(Family::State, key(first_id))).collect();
+        }
+        let unpaged = self.state.index.unpaged_ids().into_iter();
+        unpaged.map(|ids| Op::DeleteRange(Family::State, key(ids.start)..key(ids.end))).collect()
     }
 
     fn first_wanted_entry(&self) -> u64 {
