@@ -2,6 +2,9 @@
 //!
 //! Silence is counted in this node's own beats, not by the clock, so a node that was paused does not wake
 //! up believing that all the others have died.
+//!
+//! A peer is up only while it hears this node too. One that can only send would otherwise keep its sessions and
+//! its instances, and do nothing with them.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -31,7 +34,9 @@ pub struct Liveness {
 
 #[derive(Default)]
 struct Pulse {
-    last_beat: u64,
+    /// This node's beats at the peer's last heartbeat, and at the last one that showed it able to work.
+    last_heard: u64,
+    last_up: u64,
     catalog_revision: u64,
 }
 
@@ -53,7 +58,7 @@ impl Liveness {
         }
     }
 
-    fn hear(&mut self, beat: Heartbeat) {
+    fn hear(&mut self, beat: Heartbeat, me: StoreId) {
         let Some(node) = beat.node else { return };
         let cluster = |founding: &Option<Founding>| founding.as_ref().map(|founding| founding.cluster);
         if cluster(&self.own.founding)
@@ -70,11 +75,18 @@ impl Liveness {
         self.own_changed |= known.is_none_or(|known| known.boot < beat.boot);
         let pulse = self.pulses.entry(node.store).or_default();
         pulse.catalog_revision = beat.catalog_revision;
-        let presence = if beat.disk_stalled {
-            known.map(|known| known.presence).filter(|&was| was == Presence::Gone).unwrap_or(Presence::Silent)
-        } else {
-            pulse.last_beat = self.beats;
-            Presence::Up
+        pulse.last_heard = self.beats;
+        if let Err(place) = self.own.hears.binary_search(&node.store) {
+            self.own.hears.insert(place, node.store);
+            self.own_changed = true;
+        }
+        let presence = match self.peers.presence(node.store) {
+            _ if !beat.disk_stalled && (node.store == me || beat.hears.contains(&me)) => {
+                pulse.last_up = self.beats;
+                Presence::Up
+            }
+            Presence::Gone => Presence::Gone,
+            _ => Presence::Silent,
         };
         let founding = beat.founding.or_else(|| known.and_then(|known| known.founding.clone()));
         let peer = Peer { node, boot: beat.boot, founding, presence, disk_low: beat.disk_low };
@@ -99,13 +111,15 @@ impl Liveness {
             );
         }
         for (store, peer) in self.peers.heard.iter_mut().filter(|(store, _)| **store != cx.store) {
-            let presence = match self.beats - self.pulses[store].last_beat {
+            let presence = match self.beats - self.pulses[store].last_up {
                 missed if missed > cx.limits.gone_beats => Presence::Gone,
                 missed if missed > cx.limits.silent_beats => Presence::Silent,
                 _ => continue,
             };
             self.peers_changed |= presence != std::mem::replace(&mut peer.presence, presence);
         }
+        let is_heard = |store: &StoreId| self.beats - self.pulses[store].last_heard <= cx.limits.silent_beats;
+        self.own.hears.retain(|store| *store == cx.store || is_heard(store));
         if !self.peers.listened && self.beats > cx.limits.gone_beats {
             self.peers.listened = true;
             self.peers_changed = true;
@@ -113,7 +127,8 @@ impl Liveness {
     }
 
     fn list_addresses(&mut self) {
-        let nodes = self.catalog.nodes.iter().chain(self.peers.up().map(|peer| &peer.node));
+        let heard = self.own.hears.iter().map(|store| &self.peers.heard[store].node);
+        let nodes = self.catalog.nodes.iter().chain(heard);
         let mut addresses: BTreeSet<&String> = nodes.map(|node| &node.address).chain(&self.seeds).collect();
         if let Some(own) = &self.own.node {
             addresses.remove(&own.address);
@@ -138,7 +153,7 @@ impl Machine for Liveness {
     fn handle(&mut self, event: Event, cx: &mut Context) {
         match event {
             Event::Heartbeat(beat) if beat.node.as_ref().is_some_and(|node| node.store != cx.store) => {
-                self.hear(*beat);
+                self.hear(*beat, cx.store);
             }
             Event::Disk(..) => self.probe_beat = None,
             Event::DiskLow(low) => {
@@ -164,7 +179,7 @@ impl Machine for Liveness {
             self.count_beat(cx);
         }
         if self.own_changed {
-            self.hear(self.own.clone());
+            self.hear(self.own.clone(), cx.store);
         }
         if self.own_changed || self.peers_changed {
             self.list_addresses();

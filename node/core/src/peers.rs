@@ -26,7 +26,8 @@ pub struct Peer {
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Peers {
-    /// Each node heard from since this one started, and this one. A node with a stalled disk is not up.
+    /// Each node heard from since this one started, and this one. A node is not up if its disk is stalled, or
+    /// if it does not hear this one.
     pub heard: BTreeMap<StoreId, Peer>,
     /// This node has listened for so long that those it has not heard from are gone.
     pub listened: bool,
