@@ -18,7 +18,8 @@ impl Leaders {
         let (group, term, id) = (winner.keys().group, winner.term(), winner.id());
         let before = self.0.range((group, 0)..(group, term)).next_back();
         paths.reach_if(Path::LeaderChanged, before.is_some_and(|(_, &before)| before != id));
-        let other = self.0.insert((group, term), id);
+        // A sole voter wins at once, so a crash before its vote is stored lets it win that term again.
+        let other = self.0.insert((group, term), id).filter(|&other| other != id);
         require!(
             "one leader per term",
             other.is_none(),
