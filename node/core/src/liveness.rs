@@ -30,6 +30,7 @@ pub struct Liveness {
     agreed: u64,
     own_changed: bool,
     peers_changed: bool,
+    addresses_stale: bool,
 }
 
 #[derive(Default)]
@@ -38,6 +39,7 @@ struct Pulse {
     last_heard: u64,
     last_up: u64,
     catalog_revision: u64,
+    newcomers: Vec<String>,
 }
 
 impl Liveness {
@@ -55,6 +57,7 @@ impl Liveness {
             agreed: 0,
             own_changed: true,
             peers_changed: false,
+            addresses_stale: false,
         }
     }
 
@@ -76,6 +79,8 @@ impl Liveness {
         let pulse = self.pulses.entry(node.store).or_default();
         pulse.catalog_revision = beat.catalog_revision;
         pulse.last_heard = self.beats;
+        self.addresses_stale |= pulse.newcomers != beat.newcomers;
+        pulse.newcomers = beat.newcomers;
         if let Err(place) = self.own.hears.binary_search(&node.store) {
             self.own.hears.insert(place, node.store);
             self.own_changed = true;
@@ -128,8 +133,13 @@ impl Liveness {
 
     fn list_addresses(&mut self) {
         let heard = self.own.hears.iter().map(|store| &self.peers.heard[store].node);
+        let is_new =
+            |node: &&NodeRecord| self.catalog.revision > 0 && self.catalog.node(node.store).is_none();
+        self.own.newcomers = heard.clone().filter(is_new).map(|node| node.address.clone()).collect();
         let nodes = self.catalog.nodes.iter().chain(heard);
         let mut addresses: BTreeSet<&String> = nodes.map(|node| &node.address).chain(&self.seeds).collect();
+        // The catalog's leader must hear a newcomer to admit it, and may be no seed.
+        addresses.extend(self.own.hears.iter().flat_map(|store| &self.pulses[store].newcomers));
         if let Some(own) = &self.own.node {
             addresses.remove(&own.address);
         }
@@ -181,7 +191,7 @@ impl Machine for Liveness {
         if self.own_changed {
             self.hear(self.own.clone(), cx.store);
         }
-        if self.own_changed || self.peers_changed {
+        if std::mem::take(&mut self.addresses_stale) || self.own_changed || self.peers_changed {
             self.list_addresses();
         }
         if (std::mem::take(&mut self.own_changed) || due) && !self.addresses.is_empty() {
