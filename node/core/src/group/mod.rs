@@ -230,7 +230,7 @@ impl<S: Service> Group<S> {
         let due_bytes = cx.limits.checkpoint_bytes.max(4 * self.checkpoint_size as u64);
         let tidies = self.replica.is_asleep()
             && self.replica.may_trim()
-            && (self.untidy || self.replica.can_trim_more());
+            && (self.untidy || self.replica.can_trim_more() || self.replica.may_hold_chunks());
         if self.replica.bytes_since_checkpoint() < due_bytes && !tidies {
             return;
         }
@@ -240,6 +240,9 @@ impl<S: Service> Group<S> {
         let state = self.encode_state();
         self.checkpoint_size = state.len();
         self.untidy = !tidies;
+        if tidies {
+            ops.extend(self.replica.abandon_transfer());
+        }
         ops.extend(self.replica.checkpoint(state, pins.as_ref(), &cx.limits));
         cx.write_behind(ops);
     }

@@ -19,6 +19,8 @@ pub(super) struct Receiving {
     image: Vec<u8>,
     /// Accepted by Raft, and not yet switched to.
     installing: Option<Image>,
+    /// The next generation is known to be empty.
+    swept: bool,
 }
 
 impl Replica {
@@ -34,7 +36,7 @@ impl Replica {
             self.receiving = Receiving { id, ..Receiving::default() };
             ops.extend(next.delete_all());
         }
-        if (id, chunk.number) != (self.receiving.id, self.receiving.next_chunk) {
+        if (id, chunk.number) != (self.receiving.id, self.receiving.next_chunk) || self.receiving.swept {
             return;
         }
         self.receiving.next_chunk += 1;
@@ -50,6 +52,17 @@ impl Replica {
         let ack =
             TransferAck { from: chunk.to, term: chunk.term, transfer: chunk.transfer, number: chunk.number };
         cx.write(ops, false, self.ticket(Purpose::TransferWrite { to: chunk.from, ack }));
+    }
+
+    pub(crate) fn may_hold_chunks(&self) -> bool {
+        !self.receiving.swept
+    }
+
+    /// Gives up any transfer that was left unfinished, and returns the write that deletes its chunks.
+    pub(crate) fn abandon_transfer(&mut self) -> Vec<Op> {
+        let closed = Receiving { id: self.receiving.id, swept: true, ..Receiving::default() };
+        let swept = std::mem::replace(&mut self.receiving, closed).swept;
+        if swept { Vec::new() } else { self.keys.next_generation().delete_all().into() }
     }
 
     fn offer_to_raft(&mut self, last: &TransferChunk, cx: &mut Context) {
