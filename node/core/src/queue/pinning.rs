@@ -51,7 +51,8 @@ impl Pinning {
             } else {
                 pins.entries.insert(page.entries.clone());
                 pins.bytes += page.bytes;
-                page.end_id - first_id
+                // With more entries than messages, some are dead even while all messages are live.
+                (page.end_id - first_id).max(page.entries.end - page.entries.start)
             };
             if reads < READS_MAX && index.live_count(first_id..page.end_id) < known_live {
                 reads += 1;
