@@ -3,6 +3,7 @@
 //! Once a group is idle and its live members are level, the leader tells them to sleep, and nobody ticks.
 //! Node liveness then stands in for heartbeats: when a member's node comes, goes or restarts, the group wakes.
 //! A follower that missed the word seeks election, which wakes the leader, which says it again.
+//! A learner cannot, so it falls asleep by itself.
 
 use std::sync::Arc;
 
@@ -34,7 +35,7 @@ impl Replica {
     }
 
     pub(crate) fn deadline(&self) -> Option<u64> {
-        self.pace.next_tick_ms.filter(|_| !self.pace.asleep && self.node.raft.promotable())
+        self.pace.next_tick_ms.filter(|_| !self.pace.asleep)
     }
 
     pub(crate) fn tick(&mut self, cx: &mut Context) {
@@ -44,6 +45,11 @@ impl Replica {
         self.pace.next_tick_ms = Some(cx.now_ms + cx.limits.tick_ms);
         if self.is_leader() {
             return self.tick_leader(cx);
+        }
+        if !self.node.raft.promotable() {
+            self.pace.idle_ticks += 1;
+            self.pace.asleep = self.pace.idle_ticks > cx.limits.idle_ticks;
+            return;
         }
         // Raft requires a durable log of a replica that might win at once.
         if !self.is_durable() {
