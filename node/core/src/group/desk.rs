@@ -16,8 +16,9 @@ pub(super) struct Desk {
     steps: Vec<Step>,
     /// By node: its session, and the sequence number after the last one that entered the log.
     expected: BTreeMap<StoreId, (u64, u64)>,
-    /// Nodes with an opening or an ending on its way through the log.
-    changing: BTreeSet<StoreId>,
+    /// Nodes with an opening, and those with an ending, on its way through the log.
+    opening: BTreeSet<StoreId>,
+    ending: BTreeSet<StoreId>,
     pub to_welcome: BTreeSet<StoreId>,
     pub to_confirm: BTreeSet<StoreId>,
     pub check_sessions: bool,
@@ -31,7 +32,8 @@ impl Desk {
             term: host.replica.term(),
             steps: Vec::new(),
             expected: BTreeMap::new(),
-            changing: BTreeSet::new(),
+            opening: BTreeSet::new(),
+            ending: BTreeSet::new(),
             to_welcome: host.sessions.open_ones().map(|(store, _)| store).collect(),
             to_confirm: BTreeSet::new(),
             check_sessions: true,
@@ -45,7 +47,8 @@ impl Desk {
     }
 
     pub fn session_changed(&mut self, store: StoreId) {
-        self.changing.remove(&store);
+        self.opening.remove(&store);
+        self.ending.remove(&store);
         self.to_welcome.insert(store);
         self.check_sessions = true;
     }
@@ -56,7 +59,7 @@ impl Desk {
             Some(session) if session.boot == boot && session.ended_ms.is_none() => {
                 self.to_welcome.insert(from);
             }
-            _ if self.changing.insert(from) => self.push(from, step::Kind::OpenBoot(boot)),
+            _ if self.opening.insert(from) => self.push(from, step::Kind::OpenBoot(boot)),
             _ => {}
         }
     }
@@ -99,10 +102,16 @@ impl Desk {
             return;
         }
         let peers = host.replica.peers();
-        for (store, session) in host.sessions.open_ones() {
-            let restarted = peers.heard.get(&store).is_some_and(|peer| peer.boot > session.boot);
-            if (restarted || peers.presence(store) == Presence::Gone) && self.changing.insert(store) {
-                self.push(store, step::Kind::EndSession(session.id));
+        for (store, session) in host.sessions.all() {
+            let step = if peers.heard.get(&store).is_some_and(|peer| peer.boot > session.boot) {
+                step::Kind::ForgetSession(session.id)
+            } else if session.ended_ms.is_none() && peers.presence(store) == Presence::Gone {
+                step::Kind::EndSession(session.id)
+            } else {
+                continue;
+            };
+            if self.ending.insert(store) {
+                self.push(store, step);
             }
         }
     }

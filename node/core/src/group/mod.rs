@@ -166,6 +166,12 @@ impl<S: Service> Group<S> {
                     }
                     self.session_changed(step.store, cx);
                 }
+                Some(step::Kind::ForgetSession(id)) => {
+                    if self.sessions.forget(step.store, id) {
+                        self.service.end_session(step.store, true);
+                    }
+                    self.session_changed(step.store, cx);
+                }
                 None => {}
             }
         }

@@ -43,8 +43,17 @@ impl Sessions {
         self.by_store.get_mut(&store).filter(|session| session.id == id)
     }
 
+    pub(super) fn all(&self) -> impl Iterator<Item = (StoreId, &Session)> {
+        self.by_store.iter().map(|(&store, session)| (store, session))
+    }
+
     pub(super) fn open_ones(&self) -> impl Iterator<Item = (StoreId, &Session)> {
-        self.by_store.iter().filter(|(_, session)| session.ended_ms.is_none()).map(|(&store, it)| (store, it))
+        self.all().filter(|(_, session)| session.ended_ms.is_none())
+    }
+
+    /// Returns whether there was such a session.
+    pub(super) fn forget(&mut self, store: StoreId, id: u64) -> bool {
+        self.get_mut(store, id).is_some() && self.by_store.remove(&store).is_some()
     }
 
     /// Returns whether the session is a new one.
