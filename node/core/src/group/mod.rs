@@ -24,7 +24,7 @@ pub use self::service::{Applying, Host, Service};
 pub use self::sessions::{Session, Sessions};
 use crate::disk::Ticket;
 use crate::encoded::Encoded;
-use crate::replica::{Image, Progress, Replica, Stored};
+use crate::replica::{Image, Progress, Replica, Stored, decode_entry};
 use crate::router::Request;
 use crate::{
     Address, CATALOG, Context, Effect, Event, Limits, Machine, NO_CLIENT, StoreId, earliest, refusal,
@@ -41,7 +41,7 @@ pub struct Group<S> {
     intent: Intent,
     intent_awaited: bool,
     checkpoint_size: usize,
-    /// A checkpoint would let something be deleted.
+    /// A checkpoint at the next sleep might let something be deleted.
     untidy: bool,
     retired: bool,
 }
@@ -67,7 +67,7 @@ impl<S: Service> Group<S> {
             seekers: BTreeMap::new(),
             intent: Intent::default(),
             intent_awaited: false,
-            untidy: false,
+            untidy: true,
             retired: false,
         })
     }
@@ -83,6 +83,12 @@ impl<S: Service> Group<S> {
     /// The state as of the last applied entry.
     pub fn image(&self) -> Image {
         self.replica.image(self.encode_state())
+    }
+
+    /// Applies a stored entry that is known to have committed, without Raft. For checking a log offline.
+    pub fn replay(&mut self, entry: Bytes, cx: &mut Context) -> Result<(), Error> {
+        self.advance(Progress { installed: None, committed: vec![decode_entry(entry)?] }, cx);
+        Ok(())
     }
 
     fn encode_state(&self) -> Bytes {
@@ -121,6 +127,7 @@ impl<S: Service> Group<S> {
 
     fn advance(&mut self, Progress { installed, committed }: Progress, cx: &mut Context) {
         if let Some(image) = installed {
+            self.untidy = true;
             match decode_state(&image.state) {
                 Ok(state) => (self.sessions, self.service) = state,
                 Err(error) => return cx.effects.push(Effect::Damaged(error.to_string())),
@@ -156,6 +163,12 @@ impl<S: Service> Group<S> {
                     if let Some(session) = self.sessions.get_mut(step.store, id) {
                         session.ended_ms = Some(time_ms);
                         self.service.end_session(step.store, false);
+                    }
+                    self.session_changed(step.store, cx);
+                }
+                Some(step::Kind::ForgetSession(id)) => {
+                    if self.sessions.forget(step.store, id) {
+                        self.service.end_session(step.store, true);
                     }
                     self.session_changed(step.store, cx);
                 }
@@ -221,7 +234,10 @@ impl<S: Service> Group<S> {
     /// A large state is stored less often, so that checkpoints stay a fixed share of all writing.
     fn checkpoint_if_due(&mut self, cx: &mut Context) {
         let due_bytes = cx.limits.checkpoint_bytes.max(4 * self.checkpoint_size as u64);
-        if self.replica.bytes_since_checkpoint() < due_bytes && !(self.untidy && self.replica.is_asleep()) {
+        let tidies = self.replica.is_asleep()
+            && self.replica.may_trim()
+            && (self.untidy || self.replica.can_trim_more() || self.replica.may_hold_chunks());
+        if self.replica.bytes_since_checkpoint() < due_bytes && !tidies {
             return;
         }
         let host = Host { replica: &self.replica, sessions: &self.sessions };
@@ -229,7 +245,10 @@ impl<S: Service> Group<S> {
         let mut ops = if pins.is_some() { self.service.dead_rows(host) } else { Vec::new() };
         let state = self.encode_state();
         self.checkpoint_size = state.len();
-        self.untidy = false;
+        self.untidy = !tidies;
+        if tidies {
+            ops.extend(self.replica.abandon_transfer());
+        }
         ops.extend(self.replica.checkpoint(state, pins.as_ref(), &cx.limits));
         cx.write_behind(ops);
     }

@@ -118,6 +118,19 @@ impl Replica {
         self.node.raft.term
     }
 
+    /// The replica that this one voted for in its term, or 0.
+    pub fn vote(&self) -> u64 {
+        self.node.raft.vote
+    }
+
+    pub fn last_index(&self) -> u64 {
+        self.node.raft.raft_log.last_index()
+    }
+
+    pub fn applied_term(&self) -> u64 {
+        self.node.store().term_at(self.applied)
+    }
+
     pub fn applied(&self) -> u64 {
         self.applied
     }
@@ -136,7 +149,7 @@ impl Replica {
 
     /// Leads, and has applied all that earlier leaders committed.
     pub fn is_serving(&self) -> bool {
-        self.is_leader() && self.node.store().term_at(self.applied) == self.term()
+        self.is_leader() && self.applied_term() == self.term()
     }
 
     pub(crate) fn peers(&self) -> &Peers {
@@ -264,9 +277,11 @@ impl Replica {
         }
         // Under load no follower is ever level, so it is enough to lack only what is on its way.
         let fit = |replica| {
-            let progress =
-                raft.prs().get(replica).filter(|progress| progress.state == ProgressState::Replicate);
-            let level = progress.is_some_and(|progress| progress.next_idx > self.applied);
+            let level = raft.prs().get(replica).is_some_and(|progress| match progress.state {
+                ProgressState::Replicate => progress.next_idx > self.applied,
+                // After a transfer, Raft probes until there is a new entry.
+                _ => progress.matched >= self.applied,
+            });
             replica == self.id() || (level && self.is_up(replica))
         };
         match self.roster.next_move(self.id(), fit) {
@@ -289,8 +304,7 @@ impl Replica {
     }
 
     pub(crate) fn image(&self, state: Bytes) -> Image {
-        let term = self.node.store().term_at(self.applied);
-        Image { index: self.applied, term, roster: self.roster.clone(), state }
+        Image { index: self.applied, term: self.applied_term(), roster: self.roster.clone(), state }
     }
 
     pub(crate) fn bytes_since_checkpoint(&self) -> u64 {
@@ -300,6 +314,11 @@ impl Replica {
     /// A transfer reads entries and rows as of its start.
     pub(crate) fn may_trim(&self) -> bool {
         self.sending.is_idle()
+    }
+
+    /// Whether a member that lagged at the last checkpoint has caught up since.
+    pub(crate) fn can_trim_more(&self) -> bool {
+        self.trimmer.has_mark_up_to(self.replicated)
     }
 
     /// Returns the write that stores the state and, given `pins`, deletes the entries that are dead in it.
