@@ -19,7 +19,10 @@ const CALLS_MAX: usize = 4;
 const WORKLOADS: [(usize, usize); 4] = [(100, 1000), (1024, 1000), (64 << 10, 100), (1024, 1)];
 
 pub async fn run(binary: &Path) -> anyhow::Result<()> {
-    println!("\n{:>7}{:>8}{:>12}{:>16}{:>9}{:>10}", "bytes", "window", "messages/s", "confirm p50 ms", "p99 ms", "peak MiB");
+    println!(
+        "\n{:>7}{:>8}{:>12}{:>16}{:>9}{:>10}",
+        "bytes", "window", "messages/s", "confirm p50 ms", "p99 ms", "peak MiB"
+    );
     for (bytes, window) in WORKLOADS {
         let folder = tempfile::tempdir()?;
         let cluster = Cluster::start(binary, folder.path(), 3);
@@ -28,7 +31,8 @@ pub async fn run(binary: &Path) -> anyhow::Result<()> {
         let node = cluster.nodes.iter().find(|node| leader == node.name).expect("a node leads");
         let client = || Client::new(&node.url, &cluster.token, "default");
         let started = Instant::now();
-        let ((published, confirms_us), received) = tokio::try_join!(publish(client()?, bytes, window), consume(client()?))?;
+        let ((published, confirms_us), received) =
+            tokio::try_join!(publish(client()?, bytes, window), consume(client()?))?;
         let rate = received as f64 / started.elapsed().as_secs_f64();
         ensure!(published == received, "{published} messages were confirmed, and {received} received");
         let [p50, p99] = [0.5, 0.99].map(|share| confirms_us.value_at_quantile(share) as f64 / 1000.0);
@@ -41,7 +45,8 @@ pub async fn run(binary: &Path) -> anyhow::Result<()> {
 /// Ends with an empty message.
 async fn publish(client: Client, bytes: usize, window: usize) -> anyhow::Result<(u64, Histogram<u64>)> {
     let calls = window.min(CALLS_MAX);
-    let message = |_| Message { body: rand::random_iter().take(bytes).collect::<Bytes>(), ..Message::default() };
+    let message =
+        |_| Message { body: rand::random_iter().take(bytes).collect::<Bytes>(), ..Message::default() };
     let messages: Vec<_> = (0..window / calls).map(message).collect();
     let call = || async {
         let sent = Instant::now();

@@ -25,7 +25,10 @@ impl Sample {
     pub fn new(public_data: Option<&Path>) -> anyhow::Result<Sample> {
         let Some(folder) = public_data else {
             let mut rng = Xoshiro256PlusPlus::seed_from_u64(1);
-            return Ok(Sample { origin: "made-up rows", rows: (0..11_000).map(|_| made_up(&mut rng)).collect() });
+            return Ok(Sample {
+                origin: "made-up rows",
+                rows: (0..11_000).map(|_| made_up(&mut rng)).collect(),
+            });
         };
         let path = folder.join("csv/large/navaids.csv");
         let text = fs::read_to_string(&path).with_context(|| format!("cannot read {}", path.display()))?;
@@ -35,7 +38,8 @@ impl Sample {
 
     pub fn write(&self, path: &Path, count: u64) -> io::Result<()> {
         let mut file = BufWriter::new(File::create(path)?);
-        let names: Vec<_> = COLUMNS.split(',').filter_map(|column| column.split_whitespace().next()).collect();
+        let names: Vec<_> =
+            COLUMNS.split(',').filter_map(|column| column.split_whitespace().next()).collect();
         writeln!(file, "{}", names.join(","))?;
         for (id, row) in (1..=count).zip(self.rows.iter().cycle()) {
             writeln!(file, "{id},{row}")?;

@@ -91,10 +91,20 @@ impl Bench<'_> {
                 *peak = mib.max(*peak);
             }
         }
-        println!("\n{:<28}{:>9}{:>15}{:>8}{:>10}", format!("runs: {runs}"), "median s", "range", "speed", "peak MiB");
+        println!(
+            "\n{:<28}{:>9}{:>15}{:>8}{:>10}",
+            format!("runs: {runs}"),
+            "median s",
+            "range",
+            "speed",
+            "peak MiB"
+        );
         let seconds = |times_ms: &Histogram<u32>, share| times_ms.value_at_quantile(share) as f64 / 1000.0;
         for (tool, (times_ms, peak)) in tools.iter().zip(&results) {
-            let (median, range) = (seconds(times_ms, 0.5), format!("{:.2}-{:.2}", seconds(times_ms, 0.0), seconds(times_ms, 1.0)));
+            let (median, range) = (
+                seconds(times_ms, 0.5),
+                format!("{:.2}-{:.2}", seconds(times_ms, 0.0), seconds(times_ms, 1.0)),
+            );
             let speed = seconds(&results[0].0, 0.5) / median;
             println!("{:<28}{median:>9.2}{range:>15}{speed:>7.2}x{peak:>10}", tool.label());
         }
@@ -103,7 +113,8 @@ impl Bench<'_> {
 
     fn measure(&self, tool: Tool) -> anyhow::Result<(Duration, u64)> {
         let scratch = tempfile::tempdir_in(self.folder)?;
-        let (file, sqlite) = (self.file.display().to_string(), scratch.path().join("bench.db").display().to_string());
+        let (file, sqlite) =
+            (self.file.display().to_string(), scratch.path().join("bench.db").display().to_string());
         let url = match tool {
             Tool::SqliteImport | Tool::LoadSqlite => format!("sqlite:{sqlite}"),
             _ => self.postgres.create_database("bench"),
@@ -113,14 +124,26 @@ impl Bench<'_> {
         query(&self.postgres.url(), "CHECKPOINT");
         quayside_test_cluster::stdout_of(&mut Command::new("sync"));
         let measured = match tool {
-            Tool::SqliteImport => time("sqlite3", &[&sqlite, &format!(".import --csv --skip 1 '{file}' navaids")]),
-            Tool::PsqlCopy => time("psql", &["-X", &url, "-c", &format!("\\copy navaids FROM '{file}' CSV HEADER")]),
-            Tool::LoadSqlite | Tool::LoadPostgres => time(self.setup.binary, &["load", &file, "--into", &url]),
+            Tool::SqliteImport => {
+                time("sqlite3", &[&sqlite, &format!(".import --csv --skip 1 '{file}' navaids")])
+            }
+            Tool::PsqlCopy => {
+                time("psql", &["-X", &url, "-c", &format!("\\copy navaids FROM '{file}' CSV HEADER")])
+            }
+            Tool::LoadSqlite | Tool::LoadPostgres => {
+                time(self.setup.binary, &["load", &file, "--into", &url])
+            }
             Tool::ThreeNodes => self.time_cluster(scratch.path(), &url),
             Tool::Pgloader => {
-                let (root, into) = (scratch.path().display().to_string(), format!("{url}?sslmode=disable&tablename=navaids"));
+                let (root, into) = (
+                    scratch.path().display().to_string(),
+                    format!("{url}?sslmode=disable&tablename=navaids"),
+                );
                 let options = ["--with", "skip header = 1", "--with", "fields terminated by ','"];
-                time("pgloader", &[&["--root-dir", &root, "--type", "csv"], &options[..], &[&file, &into]].concat())
+                time(
+                    "pgloader",
+                    &[&["--root-dir", &root, "--type", "csv"], &options[..], &[&file, &into]].concat(),
+                )
             }
         }?;
         let (landed, rows) = (query(&url, "SELECT count(*), sum(id) FROM navaids"), self.rows);

@@ -28,7 +28,8 @@ pub fn wait_for<T>(what: &str, mut answer: impl FnMut() -> Option<T>) -> T {
 
 /// Runs a command that must succeed, and returns what it printed.
 pub fn stdout_of(command: &mut Command) -> String {
-    let Output { status, stdout, stderr } = command.output().unwrap_or_else(|error| panic!("{command:?}: {error}"));
+    let Output { status, stdout, stderr } =
+        command.output().unwrap_or_else(|error| panic!("{command:?}: {error}"));
     assert!(status.success(), "{command:?}: {status}: {}", String::from_utf8_lossy(&stderr));
     String::from_utf8(stdout).expect("UTF-8")
 }
@@ -68,10 +69,19 @@ impl Cluster {
         drop(fs::remove_file(&summary));
         let mut dev = Command::new(&binary);
         dev.args(["dev", "--nodes", &nodes.to_string(), "--dir"]).arg(dir);
-        let dev = dev.stdout(Stdio::null()).stderr(File::create(&log).expect("a log")).spawn().expect("quayside runs");
-        let mut cluster = Cluster { binary, dir: dir.to_owned(), token: String::new(), nodes: Vec::new(), dev };
+        let dev = dev
+            .stdout(Stdio::null())
+            .stderr(File::create(&log).expect("a log"))
+            .spawn()
+            .expect("quayside runs");
+        let mut cluster =
+            Cluster { binary, dir: dir.to_owned(), token: String::new(), nodes: Vec::new(), dev };
         let summary = wait_for("cluster.json", || {
-            assert!(matches!(cluster.dev.try_wait(), Ok(None)), "{}", fs::read_to_string(&log).unwrap_or_default());
+            assert!(
+                matches!(cluster.dev.try_wait(), Ok(None)),
+                "{}",
+                fs::read_to_string(&log).unwrap_or_default()
+            );
             fs::read(&summary).ok()
         });
         let summary: Value = serde_json::from_slice(&summary).expect("JSON");

@@ -17,8 +17,12 @@ fn dev_stops_its_nodes_and_starts_the_same_cluster_again() {
     let summary_path = folder.path().join("cluster.json");
     let mut tokens = Vec::new();
     for signal in [Signal::TERM, Signal::KILL] {
-        let mut dev = quayside(folder.path(), &["dev", "--nodes", "2", "--dir", "."]).stdout(Stdio::null()).spawn().unwrap();
-        let summary: Value = serde_json::from_slice(&wait_for("cluster.json", || fs::read(&summary_path).ok())).unwrap();
+        let mut dev = quayside(folder.path(), &["dev", "--nodes", "2", "--dir", "."])
+            .stdout(Stdio::null())
+            .spawn()
+            .unwrap();
+        let summary: Value =
+            serde_json::from_slice(&wait_for("cluster.json", || fs::read(&summary_path).ok())).unwrap();
         let nodes = [0, 1].map(|node| Process::open(summary["nodes"][node]["pid"].as_u64().unwrap() as u32));
         let second = outcome(quayside(folder.path(), &["dev", "--nodes", "2", "--dir", "."]));
         Process::open(dev.id()).signal(signal);
@@ -51,7 +55,10 @@ fn apply_shows_the_difference_and_never_a_password() {
     let spec = |password: &str| {
         // A socket that does not exist, in a folder of this test.
         let socket = cluster.dir.display().to_string().replace('/', "%2F");
-        format!("{ORDERS}{}", stream_spec("feed", &format!("postgres://loader:{password}@{socket}/warehouse")))
+        format!(
+            "{ORDERS}{}",
+            stream_spec("feed", &format!("postgres://loader:{password}@{socket}/warehouse"))
+        )
     };
     fs::write(cluster.dir.join("draft.toml"), spec("hunter2")).unwrap();
     let mut said = stdout_of(&mut cluster.command(1, &["apply", "draft.toml", "--dry-run"]));
@@ -60,7 +67,10 @@ fn apply_shows_the_difference_and_never_a_password() {
 
     said += &cluster.apply(&spec("hunter2"));
     let queue = &cluster.json(2, &["queue", "list"]).unwrap()[1];
-    assert_eq!([&queue["name"], &queue["type"], &queue["ready"], &queue["unacked"]], [&json!("orders"), &json!("quorum"), &json!(0), &json!(0)]);
+    assert_eq!(
+        [&queue["name"], &queue["type"], &queue["ready"], &queue["unacked"]],
+        [&json!("orders"), &json!("quorum"), &json!(0), &json!(0)]
+    );
     assert_eq!(cluster.apply(&spec("hunter2")), "queue orders: unchanged\nstream feed: unchanged\n");
     said += &cluster.apply(&spec("hunter3").replace("*.csv", "*.tsv"));
     assert!(said.contains("connector.pattern: *.csv -> *.tsv") && said.contains("credentials"), "{said}");
@@ -116,7 +126,8 @@ fn the_example_streams_land_their_feeds() {
     stdout_of(&mut cluster.command(0, &["apply", "streams.toml"]));
     let counts = wait_for("both streams", || {
         let streams = cluster.json(0, &["stream", "list"])?;
-        let counts = [0, 1].map(|place| [&streams[place]["records"]["inserted"], &streams[place]["records"]["failed"]]);
+        let counts = [0, 1]
+            .map(|place| [&streams[place]["records"]["inserted"], &streams[place]["records"]["failed"]]);
         counts.iter().all(|[inserted, _]| inserted.as_u64() > Some(0)).then(|| json!(counts))
     });
     assert_eq!(counts, json!([[5, 0], [6, 1]]));

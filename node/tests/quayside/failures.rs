@@ -26,8 +26,12 @@ fn wait_for_more_rows(cluster: &Cluster, node: usize, landed: u64) -> u64 {
 }
 
 fn assert_all_land(cluster: &Cluster, url: &str) {
-    let stream = cluster.wait_for(0, "stream", |stream| inserted(stream) >= MILLION && stream["status"] == "ready");
-    assert_eq!(stream["records"], serde_json::json!({"read": MILLION, "inserted": MILLION, "filtered": 0, "failed": 0}));
+    let stream =
+        cluster.wait_for(0, "stream", |stream| inserted(stream) >= MILLION && stream["status"] == "ready");
+    assert_eq!(
+        stream["records"],
+        serde_json::json!({"read": MILLION, "inserted": MILLION, "filtered": 0, "failed": 0})
+    );
     assert_each_trade_once(url, MILLION);
 }
 

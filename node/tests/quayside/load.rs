@@ -65,7 +65,10 @@ fn parse_prints_what_load_inserts_and_both_name_the_bad_line() {
     fs::write(folder.path().join("pay.csv"), MESSY).unwrap();
     let (status, text) = outcome(quayside(folder.path(), &["parse", "pay.csv"]));
     assert_eq!(status, 3);
-    assert!(text.starts_with(r#"{"zip":"00501","amount":"#) && text.contains("12345678901234567.89"), "{text}");
+    assert!(
+        text.starts_with(r#"{"zip":"00501","amount":"#) && text.contains("12345678901234567.89"),
+        "{text}"
+    );
     assert!(text.contains("pay.csv line 3"), "{text}");
 
     let url = format!("sqlite:{}/w.db", folder.path().display());
@@ -92,7 +95,10 @@ fn a_streams_file_gives_the_settings_and_the_table() {
     let spec = "[[stream]]\nname = 's'\nsink = { url = 'sqlite:x.db', table = 'pairs' }\n\
                 [stream.parser]\ndelimiter = '|'\nheader = false\ncolumns = ['a', 'b']\ntype.b = 'text'";
     fs::write(folder.path().join("s.toml"), spec).unwrap();
-    stdout_of(&mut quayside(folder.path(), &["load", "a.csv", "--into", "sqlite:w.db", "--stream", "s.toml"]));
+    stdout_of(&mut quayside(
+        folder.path(),
+        &["load", "a.csv", "--into", "sqlite:w.db", "--stream", "s.toml"],
+    ));
     let url = format!("sqlite:{}/w.db", folder.path().display());
     assert_eq!(query(&url, "SELECT a, typeof(b) FROM pairs"), "1|text");
 }

@@ -55,7 +55,8 @@ fn write_trades(path: &Path, ids: Range<u64>) {
     let mut file = BufWriter::new(File::create(&draft).unwrap());
     writeln!(file, "id,account,amount,note").unwrap();
     for id in ids {
-        writeln!(file, "{id},{:05},{}.25,\"trade {:x}, settled\"", id % 1000, id % 7919, id * 2_654_435_761).unwrap();
+        writeln!(file, "{id},{:05},{}.25,\"trade {:x}, settled\"", id % 1000, id % 7919, id * 2_654_435_761)
+            .unwrap();
     }
     file.into_inner().unwrap();
     std::fs::rename(draft, path).unwrap();
@@ -64,7 +65,8 @@ fn write_trades(path: &Path, ids: Range<u64>) {
 #[track_caller]
 fn assert_each_trade_once(url: &str, count: u64) {
     let right = "CASE WHEN amount = id % 7919 + 0.25 AND length(account) = 5 THEN 1 END";
-    let found = query(url, &format!("SELECT count(*), count(DISTINCT id), max(id) + 1, count({right}) FROM trades"));
+    let found =
+        query(url, &format!("SELECT count(*), count(DISTINCT id), max(id) + 1, count({right}) FROM trades"));
     assert_eq!(found, format!("{count}|{count}|{count}|{count}"));
 }
 

@@ -55,7 +55,10 @@ async fn a_replica_behind_the_trim_point_catches_up_with_the_one_stuck_message()
     client_0.publish("orders", numbered(0..1)).await.unwrap();
     receive(&mut consumer, 1).await;
     for number in 1..=100 {
-        client_0.publish("orders", vec![Message { body: vec![7; 1 << 20].into(), ..Message::default() }]).await.unwrap();
+        client_0
+            .publish("orders", vec![Message { body: vec![7; 1 << 20].into(), ..Message::default() }])
+            .await
+            .unwrap();
         receive(&mut consumer, 1).await;
         consumer.settle(Verdict::Ack, vec![number], "");
     }
@@ -86,7 +89,9 @@ async fn each_node_in_turn_loses_its_data_and_no_message_is_lost() {
             1 => fs::remove_file(store.join("rocksdb/CURRENT")).unwrap(),
             _ => {
                 let files = fs::read_dir(store.join("rocksdb")).unwrap().map(|file| file.unwrap().path());
-                files.filter(|path| path.extension().is_some_and(|it| it == "log")).for_each(|wal| fs::write(wal, "").unwrap());
+                files
+                    .filter(|path| path.extension().is_some_and(|it| it == "log"))
+                    .for_each(|wal| fs::write(wal, "").unwrap());
             }
         }
         cluster.restart(node);

@@ -56,7 +56,10 @@ async fn a_nack_redelivers_a_reject_goes_to_the_failed_list_and_an_ack_removes()
     consumer.settle(Verdict::Ack, vec![3, 2], "");
     consumer.settled().await.unwrap();
     let failed = client(&cluster, 0).failed("orders", 0).await.unwrap();
-    assert_eq!(failed.iter().map(|it| (it.message_id, it.reason.as_str())).collect::<Vec<_>>(), [(1, "no such account")]);
+    assert_eq!(
+        failed.iter().map(|it| (it.message_id, it.reason.as_str())).collect::<Vec<_>>(),
+        [(1, "no such account")]
+    );
 
     drop(consumer);
     let mut successor = client(&cluster, 0).consume("orders", 10).await.unwrap();

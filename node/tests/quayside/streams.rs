@@ -40,11 +40,15 @@ fn navaids_lands_cell_for_cell_in_both_databases() {
         assert_eq!(wait_for_rows(&cluster, 11_008)["records"]["failed"], 0);
         // SQLite's client would print only 15 digits.
         let exact = |name| format!("CASE typeof({name}) WHEN 'real' THEN quote({name}) ELSE {name} END");
-        let columns: Vec<_> = names.iter().map(|name| if in_sqlite { exact(name) } else { name.clone() }).collect();
+        let columns: Vec<_> =
+            names.iter().map(|name| if in_sqlite { exact(name) } else { name.clone() }).collect();
         let table = query(&url, &format!("SELECT {} FROM navaids ORDER BY id", columns.join(", ")));
         assert_eq!(table.lines().count(), rows.len());
         for (row, line) in rows.iter().zip(table.lines()) {
-            assert!(row.iter().zip(line.split('|')).all(|(a, b)| same_cell(a, b)), "{row:?} is stored as {line}");
+            assert!(
+                row.iter().zip(line.split('|')).all(|(a, b)| same_cell(a, b)),
+                "{row:?} is stored as {line}"
+            );
         }
     }
 }
@@ -57,10 +61,15 @@ fn refused_rows_go_to_the_failed_list_while_the_rest_land() {
     let file = "id,zip,amount\n1,00501,12345678901234567.89\n1,twice,1\n2,nul\0,1\nx,word,1\n3,10001,2\n";
     fs::write(cluster.dir.join("inbox/pay.csv"), file).unwrap();
     assert_eq!(wait_for_rows(&cluster, 2)["records"]["failed"], 3);
-    assert_eq!(query(&postgres.url(), "SELECT * FROM pay ORDER BY id"), "1|00501|12345678901234567.89\n3|10001|2");
+    assert_eq!(
+        query(&postgres.url(), "SELECT * FROM pay ORDER BY id"),
+        "1|00501|12345678901234567.89\n3|10001|2"
+    );
 
     let failed = cluster.json(2, &["stream", "failed", "pay"]).unwrap();
-    for (failure, (line, cause)) in failed.as_array().unwrap().iter().zip([(3, "duplicate"), (4, "NUL"), (5, "\"x\"")]) {
+    for (failure, (line, cause)) in
+        failed.as_array().unwrap().iter().zip([(3, "duplicate"), (4, "NUL"), (5, "\"x\"")])
+    {
         assert_eq!((&failure["source"], &failure["line"]), (&"pay.csv".into(), &line.into()));
         assert!(failure["reason"].as_str().unwrap().contains(cause), "{failure}");
     }
