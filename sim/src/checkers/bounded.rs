@@ -13,6 +13,7 @@ use super::replica_of;
 use crate::Checked;
 use crate::cluster::{Cluster, Node};
 use crate::history::require;
+use crate::workload::status;
 
 const NAME: &str = "memory and log stay bounded";
 
@@ -21,6 +22,10 @@ pub fn check_cache(replica: &Replica, limits: &Limits) -> Checked {
     let bytes = if replica.applied() == replica.last_index() { replica.cache_bytes() } else { 0 };
     require!(NAME, bytes <= limits.cache_bytes, "group {} caches {bytes} bytes", replica.keys().group);
     Ok(())
+}
+
+fn rejected(group: GroupId, cluster: &Cluster) -> u64 {
+    status(group, cluster).map_or(0, |status| status.failed - status.records.unwrap_or_default().failed)
 }
 
 fn count(node: &Node, scan: Scan) -> u64 {
@@ -46,7 +51,9 @@ pub(super) fn check_at_rest(cluster: &Cluster, canons: &BTreeMap<GroupId, Canon>
                 );
             }
             let Some(keys) = keys else { continue };
-            let kept = cluster.watch.rejected_pieces.get(&group).copied().unwrap_or(0);
+            let pieces = cluster.watch.message_pieces.get(&group).copied().unwrap_or(0);
+            // What a lost store had half sent stays until its session expires.
+            let kept = rejected(group, cluster) * pieces + cluster.lost_stores() * pieces.saturating_sub(1);
             let entries = count(node, Scan::all(Family::Log, keys.all()));
             let pages = count(node, keys.scan_rows(Table::IndexPages, 0..u64::MAX, usize::MAX));
             require!(

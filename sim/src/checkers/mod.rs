@@ -39,8 +39,8 @@ pub struct Seen {
 pub struct Watch {
     /// The newest that any node has.
     pub catalog: Arc<Catalog>,
-    /// By group: the most entries that its rejected messages can lie in.
-    pub rejected_pieces: BTreeMap<GroupId, u64>,
+    /// By group: the most entries that one message can lie in.
+    pub message_pieces: BTreeMap<GroupId, u64>,
     canons: BTreeMap<GroupId, Canon>,
     leaders: leaders::Leaders,
     votes: votes::Votes,

@@ -99,6 +99,10 @@ impl Cluster {
         Some(&self.nodes[*self.homes.get(&store)?]).filter(|node| node.store == Some(store))
     }
 
+    pub fn lost_stores(&self) -> u64 {
+        self.homes.keys().filter(|&&store| self.node_of(store).is_none()).count() as u64
+    }
+
     pub fn add_node(&mut self) {
         if let Some(node) = self.nodes.iter().position(|node| !node.installed) {
             self.nodes[node].installed = true;

@@ -96,11 +96,6 @@ impl Consumer {
             let settle = Settle { consumer: self.id, verdict: verdict.into(), numbers, ..Settle::default() };
             let ticket = held[0].0;
             port.request(connection, Request::one(ticket, command::Kind::Settle(settle)));
-            if verdict == Verdict::Reject {
-                let pieces = (load.message_bytes + 32).div_ceil(port.cluster.limits.entry_bytes);
-                *port.cluster.watch.rejected_pieces.entry(connection.group).or_default() +=
-                    (held.len() * pieces) as u64;
-            }
             if verdict != Verdict::Nack {
                 held.iter().for_each(|&(_, place)| history.deliveries[place].removal = Removal::Asked);
                 self.removing.insert(ticket, held.into_iter().map(|(_, place)| place).collect());

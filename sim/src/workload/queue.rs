@@ -7,7 +7,7 @@ use rand::RngExt;
 use super::audit::Audit;
 use super::consumer::Consumer;
 use super::publisher::Publisher;
-use super::{Connection, Port, RETRY_US, Workload, backlog, is_sound};
+use super::{Connection, Port, RETRY_US, Workload, allow_pieces, backlog, is_sound};
 use crate::cluster::Cluster;
 use crate::history::{Fate, QueueHistory, Violation, require};
 use crate::paths::Path;
@@ -116,6 +116,7 @@ impl Workload for Queue {
     }
 
     fn audit(&mut self, port: &mut Port) {
+        allow_pieces(&self.load.name, self.load.message_bytes, port.cluster);
         self.audit.start(&self.load.name, port);
     }
 

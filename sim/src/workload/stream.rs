@@ -10,7 +10,7 @@ use rand::RngExt;
 use rand::seq::IteratorRandom;
 
 use super::audit::Audit;
-use super::{Port, Workload, backlog};
+use super::{Port, Workload, allow_pieces, backlog};
 use crate::Checked;
 use crate::cluster::{Cluster, Folder};
 use crate::history::{StreamHistory, Violation, require};
@@ -94,6 +94,7 @@ impl Workload for Stream {
     }
 
     fn audit(&mut self, port: &mut Port) {
+        allow_pieces(&self.load.name, 8 * self.load.batch_records + 40, port.cluster);
         self.audit.start(&self.load.name, port);
     }
 
