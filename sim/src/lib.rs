@@ -8,10 +8,12 @@ mod cluster;
 pub mod history;
 mod nemesis;
 pub mod paths;
+pub mod report;
 mod run;
 pub mod scenario;
 pub mod sweep;
 mod timeline;
+mod tolerance;
 mod workload;
 
 pub use run::{Outcome, run};

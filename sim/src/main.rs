@@ -11,7 +11,7 @@ use cpu_time::ProcessTime;
 use indicatif::{ProgressBar, ProgressStyle};
 use quayside_sim::history::Violation;
 use quayside_sim::sweep::{shrink, sweep, with_faults};
-use quayside_sim::{Scenario, run};
+use quayside_sim::{Scenario, report, run};
 
 /// Runs a Quayside cluster under simulated faults, and checks its guarantees.
 ///
@@ -109,7 +109,7 @@ fn run_one(arguments: &Arguments) -> Result<bool> {
         scenario = with_faults(&scenario, numbers);
     }
     if arguments.print {
-        print!("{}", scenario.to_toml()?);
+        print!("{}", scenario.to_toml());
         return Ok(true);
     }
     let (bar, started) = (progress_bar(scenario.duration.as_secs(), "simulated seconds"), ProcessTime::now());
@@ -131,7 +131,10 @@ fn run_one(arguments: &Arguments) -> Result<bool> {
             }
         }
     }
-    //REPORT
+    if let Some(path) = &arguments.report {
+        let page = report::html(&scenario, &outcome);
+        std::fs::write(path, page).with_context(|| format!("cannot write {}", path.display()))?;
+    }
     println!("trace {:016x}", outcome.trace);
     Ok(outcome.violation.is_none())
 }

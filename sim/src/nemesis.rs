@@ -3,8 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use quayside_core::{CATALOG, GroupId, StoreId};
-use quayside_protocol::internal::Intent;
+use quayside_core::CATALOG;
 use rand::RngExt;
 use rand::seq::{IndexedRandom, SliceRandom};
 
@@ -13,6 +12,7 @@ use crate::cluster::{Ailments, Cluster, Cut, Failing};
 use crate::paths::Path;
 use crate::scenario::{Fault, Kind, node_name, node_named};
 use crate::timeline::Struck;
+use crate::tolerance::can_spare;
 use crate::{MS, micros};
 
 #[derive(Default)]
@@ -191,45 +191,4 @@ fn has_sqlite(node: usize, cluster: &Cluster) -> bool {
             stream.spec.iter().flat_map(|spec| &spec.sink).any(quayside_core::catalog::is_on_one_node);
         on_one_node && (stream.sink_home.is_empty() || node_named(&stream.sink_home) == Some(node))
     })
-}
-
-fn is_lost(store: StoreId, cluster: &Cluster) -> bool {
-    cluster.node_of(store).is_none_or(|node| node.damaged)
-}
-
-/// Whether a lost store still counts as a member of some group.
-pub fn is_rebuilding(cluster: &Cluster) -> bool {
-    let catalog = &cluster.watch.catalog;
-    let rosters = catalog.queues.keys().filter_map(|&group| cluster.watch.roster(group));
-    let members = rosters.flat_map(|roster| roster.members()).map(|(_, store)| store);
-    members.chain(catalog.nodes.iter().map(|node| node.store)).any(|store| is_lost(store, cluster))
-}
-
-/// Whether each group keeps a majority without these nodes. One that is changing its members can spare none.
-fn can_spare(nodes: &[usize], cluster: &Cluster) -> bool {
-    let catalog = &cluster.watch.catalog;
-    let leaves = |store| nodes.iter().any(|&node| cluster.nodes[node].store == Some(store));
-    let survives = |group: GroupId, intent: &Intent, placed: bool| {
-        let Some(roster) = cluster.watch.roster(group) else { return false };
-        if !(placed && roster.is_settled() && roster.intent_version() == intent.version) {
-            let intended = intent.voters.iter().map(|member| member.store);
-            return !roster.members().map(|(_, store)| store).chain(intended).any(leaves);
-        }
-        let staying = roster.voters.values().filter(|&&store| !leaves(store) && !is_lost(store, cluster));
-        staying.count() > roster.voters.len() / 2
-    };
-    let admitted = |node: &crate::cluster::Node| node.store.and_then(|store| catalog.node(store)).is_some();
-    // A newcomer will make a small catalog grow.
-    let growing = catalog.nodes.len() < 3 || !nodes.iter().all(|&node| admitted(&cluster.nodes[node]));
-    !catalog.queues.is_empty()
-        && !growing
-        && survives(CATALOG, &catalog.intent(), true)
-        && catalog.queues.values().all(|queue| {
-            let wanted =
-                queue.spec.as_ref().map_or(0, |spec| spec.replicas as usize).min(catalog.nodes.len());
-            queue
-                .intent
-                .as_ref()
-                .is_some_and(|intent| survives(queue.group, intent, intent.voters.len() == wanted))
-        })
 }

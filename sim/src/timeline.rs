@@ -6,13 +6,21 @@ use hdrhistogram::Histogram;
 use quayside_core::GroupId;
 
 pub struct Timeline {
-    /// When a node began to serve a group.
-    pub leaders: Vec<(u64, GroupId, usize)>,
+    pub leaders: Vec<Lead>,
     pub faults: Vec<Struck>,
     pub samples: Vec<Sample>,
     /// From publish to confirm, in microseconds.
     pub latency: Histogram<u64>,
     worst_latency_us: Option<u64>,
+}
+
+/// A node has begun or ceased to serve a group.
+pub struct Lead {
+    pub at_us: u64,
+    pub node: usize,
+    /// `None` for all, when the node stops.
+    pub group: Option<GroupId>,
+    pub serves: bool,
 }
 
 pub struct Struck {

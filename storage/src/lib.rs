@@ -1,6 +1,7 @@
 //! How a node's data is laid out, over any ordered key-value [`Engine`].
 
 pub mod checkpoint;
+pub mod contract;
 mod engine;
 pub mod keys;
 mod memory;

@@ -144,3 +144,33 @@ impl Engine for SimEngine {
         Ok(self.0.borrow().receipt)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use quayside_storage::{Store, contract};
+    use rand::SeedableRng;
+
+    use super::*;
+
+    #[test]
+    fn keeps_the_engine_contract_through_power_cuts() {
+        for seed in 0..20 {
+            let (engine, mut rng) = (SimEngine::default(), Rng::seed_from_u64(seed));
+            contract::check(seed, || {
+                engine.cut_power(&mut rng);
+                Store::open(engine.clone()).unwrap()
+            });
+        }
+    }
+
+    #[test]
+    #[should_panic(expected = "it kept no prefix of the writes")]
+    fn the_contract_objects_to_the_loss_of_synced_writes() {
+        let (engine, mut rng) = (SimEngine::default(), Rng::seed_from_u64(0));
+        contract::check(0, || {
+            engine.lose_tail(&mut rng);
+            engine.write_receipt(0).unwrap();
+            Store::open(engine.clone()).unwrap()
+        });
+    }
+}

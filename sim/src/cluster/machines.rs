@@ -7,6 +7,7 @@ use super::{Cluster, Happening, Life};
 use crate::checkers::Seen;
 use crate::history::require;
 use crate::paths::Path;
+use crate::timeline::Lead;
 use crate::{Checked, MS};
 
 /// Runs of one machine while no time passes.
@@ -121,10 +122,14 @@ impl Cluster {
         let state =
             self.watch.flushed(&slot.spawn, &mut slot.seen, &node.engine, &slot.cx, &mut self.paths)?;
         if let Address::Group(group) = address
-            && slot.seen.serving
-            && !was_serving
+            && slot.seen.serving != was_serving
         {
-            self.timeline.leaders.push((now_us, group, life.node));
+            self.timeline.leaders.push(Lead {
+                at_us: now_us,
+                node: life.node,
+                group: Some(group),
+                serves: !was_serving,
+            });
         }
         let mut effects = std::mem::take(&mut slot.cx.effects);
         self.note(now_us ^ state ^ (life.node as u64) << 48 ^ (effects.len() as u64) << 56);

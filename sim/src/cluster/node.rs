@@ -13,6 +13,7 @@ use super::{Cluster, Failing, Happening, Life, SimEngine, Slot};
 use crate::history::require;
 use crate::paths::Path;
 use crate::scenario::node_name;
+use crate::timeline::Lead;
 use crate::{Checked, MS, Rng, SECOND};
 
 /// The sum of the faults on one node now.
@@ -158,6 +159,7 @@ impl Cluster {
     /// As by kill -9. The node starts again as soon as nothing holds it down.
     pub fn kill(&mut self, node: usize) {
         let Some(process) = self.nodes[node].process.take() else { return };
+        self.timeline.leaders.push(Lead { at_us: self.now_us(), node, group: None, serves: false });
         if let Some((batch, _)) = process.writing {
             let step = [Some(Failing::Write), Some(Failing::Sync), Some(Failing::Receipt), None];
             process.store.engine().fail(step[self.rng.random_range(0..step.len())]);

@@ -27,8 +27,8 @@ impl Scenario {
         Ok(scenario)
     }
 
-    pub fn to_toml(&self) -> Result<String> {
-        Ok(toml::to_string(self)?)
+    pub fn to_toml(&self) -> String {
+        toml::to_string(self).expect("TOML can hold any scenario")
     }
 
     fn validate(&self) -> Result<()> {

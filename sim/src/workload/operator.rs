@@ -14,8 +14,8 @@ use rand::RngExt;
 use super::{Connection, Port, RETRY_US, Workload};
 use crate::cluster::Cluster;
 use crate::history::require;
-use crate::nemesis::is_rebuilding;
 use crate::scenario::{Fault, Kind, StreamLoad};
+use crate::tolerance::is_rebuilding;
 use crate::{Checked, Scenario};
 
 /// Few, so that a stream also moves back to one that it has left.
