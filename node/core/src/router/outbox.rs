@@ -3,10 +3,10 @@
 use std::collections::VecDeque;
 
 use prost::Message;
-use quayside_protocol::internal::{Applied, Command, Refusal, Submit};
+use quayside_protocol::internal::{Applied, Command, Refusal, Submit, command::Kind};
 
 use super::Notice;
-use crate::{ClientId, Context, Limits};
+use crate::{ClientId, Context, Limits, NO_CLIENT};
 
 #[derive(Default)]
 pub(super) struct Outbox {
@@ -70,10 +70,18 @@ impl Outbox {
         self.sent_bytes = self.waiting.range(..self.sent).map(|waiting| waiting.bytes).sum();
     }
 
+    /// Starts over for a new session. Reports that nobody waits for are safe to repeat, and nobody else would.
     pub fn abandon(&mut self, refusal: &Refusal, cx: &mut Context) {
-        for (client, ticket) in std::mem::take(self).waiting.into_iter().filter_map(|waiting| waiting.ticket)
-        {
-            cx.notify(client, Notice::Done { ticket, result: Err(refusal.clone()) });
+        for waiting in std::mem::take(self).waiting {
+            match (waiting.ticket, &waiting.command.kind) {
+                (Some((NO_CLIENT, _)), Some(Kind::Report(_) | Kind::Catalog(_))) => {
+                    self.waiting.push_back(waiting)
+                }
+                (Some((client, ticket)), _) => {
+                    cx.notify(client, Notice::Done { ticket, result: Err(refusal.clone()) })
+                }
+                (None, _) => {}
+            }
         }
     }
 
