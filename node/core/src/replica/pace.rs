@@ -48,7 +48,11 @@ impl Replica {
         }
         if !self.node.raft.promotable() {
             self.pace.idle_ticks += 1;
-            self.pace.asleep = self.pace.idle_ticks > cx.limits.idle_ticks;
+            if self.pace.idle_ticks > cx.limits.idle_ticks {
+                self.pace.asleep = true;
+                // It has missed how far the others are, and keeps no log for them.
+                self.replicated = self.replicated.max(self.applied);
+            }
             return;
         }
         // Raft requires a durable log of a replica that might win at once.
