@@ -31,6 +31,9 @@ pub struct Liveness {
     own_changed: bool,
     peers_changed: bool,
     addresses_stale: bool,
+    to_answer: Vec<String>,
+    /// Stores of another cluster that have been logged.
+    strangers: BTreeSet<StoreId>,
 }
 
 #[derive(Default)]
@@ -58,6 +61,8 @@ impl Liveness {
             own_changed: true,
             peers_changed: false,
             addresses_stale: false,
+            to_answer: Vec::new(),
+            strangers: BTreeSet::new(),
         }
     }
 
@@ -68,6 +73,13 @@ impl Liveness {
             .zip(cluster(&beat.founding))
             .is_some_and(|(ours, theirs)| ours != theirs)
         {
+            if self.strangers.insert(node.store) {
+                tracing::warn!(
+                    "node {} at {} belongs to another cluster, and is ignored",
+                    node.name,
+                    node.address
+                );
+            }
             return;
         }
         let known = self.peers.heard.get(&node.store);
@@ -75,7 +87,7 @@ impl Liveness {
             return;
         }
         // A newcomer is answered at once, which spares it a beat's wait.
-        self.own_changed |= known.is_none_or(|known| known.boot < beat.boot);
+        let mut is_news = known.is_none_or(|known| known.boot < beat.boot);
         let pulse = self.pulses.entry(node.store).or_default();
         pulse.catalog_revision = beat.catalog_revision;
         pulse.last_heard = self.beats;
@@ -83,7 +95,10 @@ impl Liveness {
         pulse.newcomers = beat.newcomers;
         if let Err(place) = self.own.hears.binary_search(&node.store) {
             self.own.hears.insert(place, node.store);
-            self.own_changed = true;
+            (is_news, self.addresses_stale) = (true, true);
+        }
+        if is_news && node.store != me {
+            self.to_answer.push(node.address.clone());
         }
         let presence = match self.peers.presence(node.store) {
             _ if !beat.disk_stalled && (node.store == me || beat.hears.contains(&me)) => {
@@ -124,7 +139,8 @@ impl Liveness {
             self.peers_changed |= presence != std::mem::replace(&mut peer.presence, presence);
         }
         let is_heard = |store: &StoreId| self.beats - self.pulses[store].last_heard <= cx.limits.silent_beats;
-        self.own.hears.retain(|store| *store == cx.store || is_heard(store));
+        let unheard = self.own.hears.extract_if(.., |store| *store != cx.store && !is_heard(store));
+        self.addresses_stale |= unheard.count() > 0;
         if !self.peers.listened && self.beats > cx.limits.gone_beats {
             self.peers.listened = true;
             self.peers_changed = true;
@@ -178,6 +194,7 @@ impl Machine for Liveness {
                 self.own_changed |= catalog.revision != self.own.catalog_revision;
                 self.own.catalog_revision = catalog.revision;
                 self.catalog = catalog;
+                self.addresses_stale = true;
             }
             _ => {}
         }
@@ -191,11 +208,14 @@ impl Machine for Liveness {
         if self.own_changed {
             self.hear(self.own.clone(), cx.store);
         }
-        if std::mem::take(&mut self.addresses_stale) || self.own_changed || self.peers_changed {
+        if std::mem::take(&mut self.addresses_stale) {
             self.list_addresses();
         }
+        let to_answer = std::mem::take(&mut self.to_answer);
         if (std::mem::take(&mut self.own_changed) || due) && !self.addresses.is_empty() {
             cx.effects.push(Effect::Beat(self.addresses.clone(), Box::new(self.own.clone())));
+        } else if !to_answer.is_empty() {
+            cx.effects.push(Effect::Beat(to_answer.into(), Box::new(self.own.clone())));
         }
         if std::mem::take(&mut self.peers_changed) {
             cx.tell(Address::Supervisor, Event::Peers(Arc::new(self.peers.clone())));

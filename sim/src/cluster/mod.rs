@@ -90,7 +90,6 @@ pub struct Cluster {
     notices: VecDeque<(ClientId, Notice)>,
     /// The node of each store that there has been.
     homes: BTreeMap<StoreId, usize>,
-    seeds: Vec<String>,
     busy_percent: u32,
     fsync_us: u64,
 }
@@ -99,10 +98,10 @@ impl Cluster {
     pub fn new(scenario: &Scenario) -> Cluster {
         let mut rng = Rng::seed_from_u64(scenario.seed);
         let limits = scenario.limits.limits(&mut rng);
-        let nodes: Vec<_> = (0..scenario.all_nodes()).map(|node| Node::new(node, &mut rng)).collect();
-        let founders = nodes.iter().take(scenario.nodes.min(FOUNDERS_MAX));
+        let founders = scenario.nodes.min(FOUNDERS_MAX);
+        let nodes: Vec<_> =
+            (0..scenario.all_nodes()).map(|node| Node::new(node, founders, &mut rng)).collect();
         let mut cluster = Cluster {
-            seeds: founders.map(|node| node.name.clone()).collect(),
             network: Network::new(nodes.len(), micros(scenario.network_latency)),
             rng,
             limits,

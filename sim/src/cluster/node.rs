@@ -52,6 +52,7 @@ pub struct Node {
     pub(super) clock: Clock,
     lives: u64,
     may_found: bool,
+    seeds: Vec<String>,
 }
 
 pub(super) struct Process {
@@ -65,7 +66,7 @@ pub(super) struct Process {
 }
 
 impl Node {
-    pub(super) fn new(node: usize, rng: &mut Rng) -> Node {
+    pub(super) fn new(node: usize, founders: usize, rng: &mut Rng) -> Node {
         Node {
             name: node_name(node),
             ailments: Ailments::default(),
@@ -77,6 +78,7 @@ impl Node {
             clock: Clock::starting_at(rng.random_range(0..1000 * SECOND)),
             lives: 0,
             may_found: true,
+            seeds: (0..founders).map(node_name).collect(),
         }
     }
 
@@ -125,7 +127,7 @@ impl Cluster {
         let settings = Settings {
             name: node.name.clone(),
             address: node.name.clone(),
-            seeds: self.seeds.clone(),
+            seeds: node.seeds.clone(),
             may_found: node.may_found,
             new_store: self.rng.random::<u64>() | 1,
             new_token_hash: self.rng.random::<u64>().to_be_bytes().to_vec().into(),
@@ -186,6 +188,11 @@ impl Cluster {
     /// `traceless`: the node cannot tell that it ever had a store.
     pub fn replace_disk(&mut self, number: usize, traceless: bool) {
         self.kill(number);
+        if traceless {
+            // With no seed that remembers the cluster, an empty node has no way to know that it is not the first.
+            let others = self.nodes.iter().filter(|node| node.installed).map(|node| node.name.clone());
+            self.nodes[number].seeds = others.collect();
+        }
         let node = &mut self.nodes[number];
         (node.engine, node.store, node.damaged, node.may_found) =
             (SimEngine::default(), None, false, traceless);
