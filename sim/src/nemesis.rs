@@ -12,7 +12,7 @@ use crate::cluster::{Ailments, Cluster, Cut, Failing};
 use crate::paths::Path;
 use crate::scenario::{Fault, Kind, node_name, node_named};
 use crate::timeline::Struck;
-use crate::tolerance::can_spare;
+use crate::tolerance::{can_spare, is_rebuilding};
 use crate::{MS, micros};
 
 #[derive(Default)]
@@ -20,6 +20,7 @@ pub struct Nemesis {
     /// By the fault's number.
     active: BTreeMap<usize, Active>,
     given_up: Vec<usize>,
+    pub left_out: Vec<String>,
 }
 
 struct Active {
@@ -30,18 +31,27 @@ struct Active {
 }
 
 impl Nemesis {
-    /// `steady`: no change of the catalog is on its way.
-    pub fn begin(&mut self, number: usize, fault: &Fault, steady: bool, cluster: &mut Cluster) {
+    /// `steady`: no change of the catalog is on its way. Returns false if the fault is left out.
+    pub fn begin(&mut self, number: usize, fault: &Fault, steady: bool, cluster: &mut Cluster) -> bool {
         let named = fault.nodes.iter().map(|name| node_named(name).unwrap_or_else(|| leader(cluster)));
         let mut nodes: Vec<_> = named.filter(|&node| node < cluster.nodes.len()).collect();
         let names: Vec<_> = nodes.iter().map(|&node| node_name(node)).collect();
-        let (mut what, now_us) = (format!("{} {}", fault.kind, names.join(" ")), cluster.now_us());
+        let (what, now_us) = (format!("{} {}", fault.kind, names.join(" ")), cluster.now_us());
         if fault.nodes.is_empty() {
             nodes.extend(0..cluster.nodes.len());
         }
-        if fault.kind.loses_data() && !(steady && can_spare(&nodes, cluster)) {
-            what += " (left out: a queue or the catalog might lose its majority for good)";
-            return cluster.timeline.faults.push(Struck { during: now_us..now_us, what });
+        let risky = match fault.kind {
+            // Fewer replicas, on top of a lost one, might be no majority.
+            Kind::SetReplicas => is_rebuilding(cluster),
+            kind => kind.loses_data() && !(steady && can_spare(&nodes, cluster)),
+        };
+        if risky {
+            let at = humantime::format_duration(fault.at);
+            self.left_out.push(format!(
+                "left out {} at {at}: a group might lose its majority for good",
+                what.trim_end()
+            ));
+            return false;
         }
         cluster.timeline.faults.push(Struck { during: now_us..u64::MAX, what });
         match fault.kind {
@@ -52,6 +62,7 @@ impl Nemesis {
         let struck = cluster.timeline.faults.len() - 1;
         self.active.insert(number, Active { fault: fault.clone(), nodes, struck });
         self.afflict(cluster);
+        true
     }
 
     pub fn end(&mut self, number: usize, cluster: &mut Cluster) {

@@ -25,12 +25,23 @@ pub struct Outcome {
     pub simulated: Duration,
     pub events: u64,
     pub paths: Paths,
-    /// A line for each queue and stream.
+    /// A line for each queue and stream, and for each fault that was left out.
     pub summary: Vec<String>,
     /// A line for each replica, as it was at the end.
     pub replicas: Vec<String>,
     pub(crate) timeline: Timeline,
     pub(crate) queues: Vec<(GroupId, String)>,
+}
+
+impl Outcome {
+    /// Messages and batches that were ready or unacknowledged.
+    pub fn backlog_at(&self, time: Duration) -> u64 {
+        self.timeline
+            .samples
+            .iter()
+            .rfind(|sample| sample.at_us <= micros(time))
+            .map_or(0, |sample| sample.backlog)
+    }
 }
 
 struct Run<'a> {
@@ -59,7 +70,8 @@ pub fn run(scenario: &Scenario, on_progress: &dyn Fn(Duration)) -> Outcome {
             panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref::<&str>().copied());
         Err(Violation { checker: "no panic", detail: text.unwrap_or_default().to_owned() })
     });
-    let Run { cluster, summary, .. } = run;
+    let Run { cluster, mut summary, nemesis, .. } = run;
+    summary.extend(nemesis.left_out);
     Outcome {
         violation: violation.err(),
         trace: cluster.trace,
@@ -140,8 +152,9 @@ impl Run<'_> {
                 }
                 Cue::FaultBegins(number) => {
                     let fault = &self.scenario.faults[number];
-                    self.nemesis.begin(number, fault, self.is_steady(), &mut self.cluster);
-                    self.each_workload(|workload, port| workload.fault(fault, port));
+                    if self.nemesis.begin(number, fault, self.is_steady(), &mut self.cluster) {
+                        self.each_workload(|workload, port| workload.fault(fault, port));
+                    }
                 }
                 Cue::FaultEnds(number) => self.nemesis.end(number, &mut self.cluster),
                 Cue::Poll => break,

@@ -15,7 +15,6 @@ use super::{Connection, Port, RETRY_US, Workload};
 use crate::cluster::Cluster;
 use crate::history::require;
 use crate::scenario::{Fault, Kind, StreamLoad};
-use crate::tolerance::is_rebuilding;
 use crate::{Checked, Scenario};
 
 /// Few, so that a stream also moves back to one that it has left.
@@ -106,8 +105,7 @@ impl Workload for Operator {
 
     fn fault(&mut self, fault: &Fault, port: &mut Port) {
         match (fault.kind, fault.replicas) {
-            // Fewer replicas, on top of a lost one, might be no majority.
-            (Kind::SetReplicas, Some(replicas)) if !is_rebuilding(port.cluster) => {
+            (Kind::SetReplicas, Some(replicas)) => {
                 self.wanted.queues.iter_mut().for_each(|queue| queue.replicas = replicas);
                 self.wanted.streams.iter_mut().for_each(|stream| stream.replicas = replicas);
             }

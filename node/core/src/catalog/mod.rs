@@ -94,7 +94,7 @@ impl Catalog {
         self.nodes_version += 1;
     }
 
-    pub(crate) fn follow(&mut self, plan: Plan) -> Result<(), Refusal> {
+    pub fn follow(&mut self, plan: Plan) -> Result<(), Refusal> {
         if plan.revision != self.revision {
             return Err(refusal(Reason::Outdated, "the catalog has changed since the plan was made"));
         }
