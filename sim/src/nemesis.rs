@@ -46,7 +46,7 @@ impl Nemesis {
             kind => kind.loses_data() && !(steady && can_spare(&nodes, cluster)),
         };
         if risky {
-            let at = humantime::format_duration(fault.at);
+            let at = humantime::format_duration(Duration::from_millis(now_us / MS));
             self.left_out.push(format!(
                 "left out {} at {at}: a group might lose its majority for good",
                 what.trim_end()
@@ -56,7 +56,6 @@ impl Nemesis {
         cluster.timeline.faults.push(Struck { during: now_us..u64::MAX, what });
         match fault.kind {
             Kind::Join => cluster.add_node(),
-            Kind::ChangeRules => cluster.sink.rules += 1,
             kind => nodes.iter().for_each(|&node| strike(kind, node, cluster)),
         }
         let struck = cluster.timeline.faults.len() - 1;
@@ -113,6 +112,7 @@ impl Nemesis {
     fn afflict(&self, cluster: &mut Cluster) {
         let count = cluster.nodes.len();
         cluster.network.cuts = self.active.values().flat_map(|active| cuts(active, count)).collect();
+        cluster.sink.rules_change = self.active.values().any(|active| active.fault.kind == Kind::ChangeRules);
         for node in 0..count {
             let mut ailments = Ailments { given_up: self.given_up.contains(&node), ..Ailments::default() };
             for active in self.active.values().filter(|active| active.nodes.contains(&node)) {

@@ -1,10 +1,13 @@
-//! The rare paths that a run may reach. A sweep lists those that it never did.
+//! The rare paths that a run may reach. A sweep lists those that it never did, and a fault can wait for one.
 
+use serde::{Deserialize, Serialize};
 use strum::{Display, EnumCount, EnumIter, IntoEnumIterator};
 
-#[derive(Clone, Copy, Debug, PartialEq, Display, EnumCount, EnumIter)]
-#[strum(serialize_all = "kebab-case")]
+#[derive(Clone, Copy, Debug, PartialEq, Display, EnumCount, EnumIter, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
 pub enum Path {
+    Voted,
     LeaderChanged,
     LeaderHandedOver,
     AppendRejected,
@@ -12,6 +15,7 @@ pub enum Path {
     TransferOfRows,
     TransferOfEntries,
     TransferInstalled,
+    LearnerAdded,
     VoterAdded,
     VoterRemoved,
     ReplicaRetired,
@@ -33,6 +37,8 @@ pub enum Path {
     FileResumed,
     FileReplaced,
     FileChangedWhileRead,
+    BatchBegun,
+    BatchCommitted,
     BatchRepeated,
     BatchRepeatedUnderNewRules,
     BatchBelowFloor,

@@ -6,7 +6,7 @@ use std::time::Duration;
 use quayside_core::GroupId;
 use quayside_core::catalog::name;
 
-use crate::checkers::{self, progress};
+use crate::checkers::{self, bounded, progress};
 use crate::cluster::{Cluster, Cue};
 use crate::history::Violation;
 use crate::nemesis::Nemesis;
@@ -95,8 +95,7 @@ impl Run<'_> {
     fn play(&mut self) -> Checked {
         let end_us = micros(self.scenario.duration);
         for (number, fault) in self.scenario.faults.iter().enumerate() {
-            self.cluster.cue(micros(fault.at), Cue::FaultBegins(number));
-            self.cluster.cue(micros(fault.at + fault.lasts), Cue::FaultEnds(number));
+            self.cluster.cue(micros(fault.at), Cue::FaultDue(number));
         }
         self.each_workload(|workload, port| workload.start(port));
         while self.cluster.now_us() < end_us {
@@ -107,6 +106,10 @@ impl Run<'_> {
         if self.scenario.broken_minority && self.is_steady() {
             self.nemesis.break_minority(&mut self.cluster);
             self.finish(|_| None)?;
+            self.play_for(self.cluster.limits.idle_ticks as u64 * self.cluster.limits.tick_ms * MS)?;
+            let asleep = bounded::asleep(&self.cluster);
+            self.play_for(POLL_US)?;
+            bounded::check_without_minority(&asleep, &self.cluster)?;
             self.nemesis.heal(&mut self.cluster);
         }
         self.finish(progress::unrest)?;
@@ -150,12 +153,11 @@ impl Run<'_> {
                 Cue::Notice(client, notice) => {
                     self.with(workload::owner(client), |it, port| it.notice(client, notice, port))?;
                 }
-                Cue::FaultBegins(number) => {
-                    let fault = &self.scenario.faults[number];
-                    if self.nemesis.begin(number, fault, self.is_steady(), &mut self.cluster) {
-                        self.each_workload(|workload, port| workload.fault(fault, port));
-                    }
-                }
+                Cue::FaultDue(number) => match self.scenario.faults[number].when {
+                    Some(path) => self.cluster.cue_when(path, Cue::FaultBegins(number)),
+                    None => self.begin_fault(number),
+                },
+                Cue::FaultBegins(number) => self.begin_fault(number),
                 Cue::FaultEnds(number) => self.nemesis.end(number, &mut self.cluster),
                 Cue::Poll => break,
             }
@@ -167,6 +169,15 @@ impl Run<'_> {
         cluster.timeline.sample(cluster.now_us(), backlog);
         (self.on_progress)(Duration::from_micros(cluster.now_us()));
         Ok(())
+    }
+
+    fn begin_fault(&mut self, number: usize) {
+        let fault = &self.scenario.faults[number];
+        let in_time = self.cluster.now_us() < micros(self.scenario.duration);
+        if in_time && self.nemesis.begin(number, fault, self.is_steady(), &mut self.cluster) {
+            self.each_workload(|workload, port| workload.fault(fault, port));
+            self.cluster.cue(micros(fault.lasts), Cue::FaultEnds(number));
+        }
     }
 
     fn with<T>(&mut self, workload: usize, act: impl FnOnce(&mut dyn Workload, &mut Port) -> T) -> T {

@@ -87,6 +87,10 @@ impl Canon {
         if self.roster != *replica.roster() {
             let (before, after) = (self.roster.voters.len(), replica.roster().voters.len());
             paths.reach_if(Path::VoterAdded, (1..after).contains(&before));
+            paths.reach_if(
+                Path::LearnerAdded,
+                before > 0 && replica.roster().learners.len() > self.roster.learners.len(),
+            );
             paths.reach_if(Path::VoterRemoved, after < before);
             self.roster = replica.roster().clone();
         }

@@ -3,6 +3,7 @@
 
 use std::collections::BTreeMap;
 
+use quayside_core::catalog::name;
 use quayside_core::replica::Replica;
 use quayside_core::{GroupId, Limits};
 use quayside_storage::keys::{GroupKeys, Table};
@@ -16,6 +17,8 @@ use crate::history::require;
 use crate::workload::status;
 
 const NAME: &str = "memory and log stay bounded";
+/// Of a message, on top of its body.
+const FRAMING_BYTES: usize = 26;
 
 pub fn check_cache(replica: &Replica, limits: &Limits) -> Checked {
     // Entries that are not applied yet must stay in memory.
@@ -24,12 +27,51 @@ pub fn check_cache(replica: &Replica, limits: &Limits) -> Checked {
     Ok(())
 }
 
-fn rejected(group: GroupId, cluster: &Cluster) -> u64 {
-    status(group, cluster).map_or(0, |status| status.failed - status.records.unwrap_or_default().failed)
+/// The most entries that a drained queue needs: those of its rejected messages, and of one half-sent message
+/// for each store that is `away`, until its session expires.
+fn pinned(group: GroupId, away: u64, cluster: &Cluster) -> u64 {
+    let pieces = cluster.watch.catalog.queues.get(&group).map_or(0, |queue| {
+        (cluster.watch.body_bytes[name(queue)] + FRAMING_BYTES).div_ceil(cluster.limits.entry_bytes) as u64
+    });
+    let rejected = status(group, cluster).map_or(0, |it| it.failed - it.records.unwrap_or_default().failed);
+    rejected * pieces + away * pieces.saturating_sub(1)
 }
 
 fn count(node: &Node, scan: Scan) -> u64 {
     node.engine.scan(&scan).expect("all disks are sound at rest").len() as u64
+}
+
+/// The replicas of queues that sleep on sound nodes.
+pub fn asleep(cluster: &Cluster) -> Vec<(usize, GroupKeys)> {
+    let sound = cluster.nodes.iter().enumerate().filter(|(_, node)| !node.ailments.given_up);
+    let replicas = sound.flat_map(|(number, node)| {
+        let groups = cluster.watch.catalog.queues.keys();
+        groups.filter_map(move |&group| Some((number, replica_of(&node.group(group)?.spawn)?)))
+    });
+    replicas
+        .filter(|(_, replica)| replica.is_asleep())
+        .map(|(number, replica)| (number, replica.keys()))
+        .collect()
+}
+
+/// Once the queues are drained, a replica that stays away holds up only so much log. Those that were `asleep`
+/// a moment ago have had time to trim.
+pub fn check_without_minority(were_asleep: &[(usize, GroupKeys)], cluster: &Cluster) -> Checked {
+    for (node, keys) in asleep(cluster).into_iter().filter(|replica| were_asleep.contains(replica)) {
+        let (node, group) = (&cluster.nodes[node], keys.group);
+        let entries = node.engine.scan(&Scan::all(Family::Log, keys.all())).expect("its disk is sound");
+        let sizes = entries.iter().map(|(_, entry)| entry.len() as u64);
+        let (bytes, largest) = (sizes.clone().sum::<u64>(), sizes.max().unwrap_or(0));
+        let pinned = pinned(group, cluster.lost_stores() + cluster.nodes.len() as u64, cluster);
+        let allowed = cluster.limits.retain_bytes + 2 * pinned * largest;
+        require!(
+            NAME,
+            bytes <= allowed,
+            "{} keeps {bytes} bytes of group {group}, over {allowed}",
+            node.name
+        );
+    }
+    Ok(())
 }
 
 pub(super) fn check_at_rest(cluster: &Cluster, canons: &BTreeMap<GroupId, Canon>) -> Checked {
@@ -51,9 +93,7 @@ pub(super) fn check_at_rest(cluster: &Cluster, canons: &BTreeMap<GroupId, Canon>
                 );
             }
             let Some(keys) = keys else { continue };
-            let pieces = cluster.watch.message_pieces.get(&group).copied().unwrap_or(0);
-            // What a lost store had half sent stays until its session expires.
-            let kept = rejected(group, cluster) * pieces + cluster.lost_stores() * pieces.saturating_sub(1);
+            let kept = pinned(group, cluster.lost_stores(), cluster);
             let entries = count(node, Scan::all(Family::Log, keys.all()));
             let pages = count(node, keys.scan_rows(Table::IndexPages, 0..u64::MAX, usize::MAX));
             require!(

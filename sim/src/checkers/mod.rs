@@ -39,8 +39,8 @@ pub struct Seen {
 pub struct Watch {
     /// The newest that any node has.
     pub catalog: Arc<Catalog>,
-    /// By group: the most entries that one message can lie in.
-    pub message_pieces: BTreeMap<GroupId, u64>,
+    /// By queue: the size of its largest message.
+    pub body_bytes: BTreeMap<String, usize>,
     canons: BTreeMap<GroupId, Canon>,
     leaders: leaders::Leaders,
     votes: votes::Votes,
@@ -112,11 +112,11 @@ impl Watch {
         if replica.is_leader() && std::mem::replace(&mut seen.led_term, replica.term()) != replica.term() {
             self.leaders.check(replica, paths)?;
         }
+        let before = seen.generation.replace(keys.generation);
+        paths.reach_if(Path::TransferInstalled, before.is_some_and(|before| before != keys.generation));
         if std::mem::replace(&mut seen.applied, replica.applied()) == replica.applied() {
             return Ok(0);
         }
-        let before = seen.generation.replace(keys.generation);
-        paths.reach_if(Path::TransferInstalled, before.is_some_and(|before| before != keys.generation));
         bounded::check_cache(replica, &cx.limits)?;
         let canon = self.canons.entry(keys.group).or_default();
         if canon.entries.is_empty() && replica.applied() > 1 {
@@ -130,6 +130,7 @@ impl Watch {
         match body {
             to_group::Body::Raft(message) => {
                 let is = |kind: MessageType| message.r#type == kind as i32;
+                paths.reach_if(Path::Voted, is(MessageType::MsgRequestVoteResponse) && !message.reject);
                 paths.reach_if(Path::LeaderHandedOver, is(MessageType::MsgTimeoutNow));
                 paths.reach_if(Path::AppendRejected, is(MessageType::MsgAppendResponse) && message.reject);
                 return self.votes.check_message(frame.group, message);

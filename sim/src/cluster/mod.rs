@@ -34,7 +34,7 @@ use self::sink::Sink;
 pub use self::source::Folder;
 use crate::checkers::Watch;
 use crate::history::Violation;
-use crate::paths::Paths;
+use crate::paths::{Path, Paths};
 use crate::timeline::Timeline;
 use crate::{Rng, Scenario, micros};
 
@@ -52,6 +52,7 @@ pub struct Life {
 pub enum Cue {
     Wake { workload: usize, token: usize },
     Notice(ClientId, Notice),
+    FaultDue(usize),
     FaultBegins(usize),
     FaultEnds(usize),
     Poll,
@@ -92,6 +93,9 @@ pub struct Cluster {
     homes: BTreeMap<StoreId, usize>,
     busy_percent: u32,
     fsync_us: u64,
+    sink_step_us: u64,
+    /// Each cue is given once its path has been reached more often than this.
+    awaited: Vec<(Path, u64, Cue)>,
 }
 
 impl Cluster {
@@ -120,6 +124,8 @@ impl Cluster {
             homes: BTreeMap::new(),
             busy_percent: scenario.busy_percent,
             fsync_us: micros(scenario.fsync_latency),
+            sink_step_us: micros(scenario.sink_latency),
+            awaited: Vec::new(),
         };
         (0..scenario.nodes).for_each(|_| cluster.add_node());
         cluster
@@ -131,6 +137,10 @@ impl Cluster {
 
     pub fn cue(&mut self, delay_us: u64, cue: Cue) {
         self.agenda.after(delay_us, Happening::Cue(cue));
+    }
+
+    pub fn cue_when(&mut self, path: Path, cue: Cue) {
+        self.awaited.push((path, self.paths.count(path), cue));
     }
 
     pub fn chance(&mut self, percent: u32) -> bool {
@@ -155,6 +165,14 @@ impl Cluster {
             }
             if let Some((client, notice)) = self.notices.pop_front() {
                 return Ok(Cue::Notice(client, notice));
+            }
+            if let Some(place) =
+                self.awaited.iter().position(|(path, count, _)| self.paths.count(*path) > *count)
+            {
+                let (.., cue) = self.awaited.remove(place);
+                // The moment of danger may be this step or one of the next.
+                let delay_us = 1 << self.rng.random_range(0..16);
+                self.cue(delay_us, cue);
             }
             match self.agenda.pop().expect("the next poll is always on the agenda") {
                 Happening::Boot(node) => self.boot(node)?,

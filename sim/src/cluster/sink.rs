@@ -14,7 +14,6 @@ use super::{Cluster, Happening, Life};
 use crate::paths::Path;
 use crate::{MS, SECOND};
 
-const STEP_US: u64 = 4 * MS;
 const RETRY_US: u64 = 100 * MS;
 /// These two are what the PostgreSQL sink asks of its server.
 const LOCK_TIMEOUT_US: u64 = 10 * SECOND;
@@ -25,7 +24,9 @@ pub struct Sink {
     /// By table and URL.
     databases: BTreeMap<(String, String), Database>,
     /// Decides which records fail or are filtered.
-    pub rules: u64,
+    rules: u64,
+    /// Whether each batch meets other rules.
+    pub rules_change: bool,
     jobs: BTreeMap<u64, Job>,
     started: u64,
 }
@@ -64,8 +65,10 @@ impl Cluster {
         let (database, task, work) = ((job.sink.table, job.sink.url), job.work, Work::default());
         let job =
             Job { life, address, database, task, work, stepped_us: None, blocked_us: 0, timed_out: false };
+        self.paths.reach_if(Path::BatchBegun, matches!(job.task, SinkWork::Land { .. }));
         self.sink.started += 1;
-        self.step_later(self.sink.started, job, STEP_US);
+        self.sink.rules += u64::from(self.sink.rules_change);
+        self.step_later(self.sink.started, job, self.sink_step_us);
     }
 
     fn step_later(&mut self, id: u64, job: Job, usual_us: u64) {
@@ -105,7 +108,8 @@ impl Cluster {
                 database.land(id, &mut job.work, *key, &batch, rules).map(|landing| {
                     let new_rules = database.keys.get(key).is_some_and(|(_, used)| *used != rules);
                     match landing {
-                        Landing::Fresh(_) => self.paths.reach_if(Path::ZombieCommitted, !alive),
+                        Landing::Fresh(_) if alive => self.paths.reach(Path::BatchCommitted),
+                        Landing::Fresh(_) => self.paths.reach(Path::ZombieCommitted),
                         Landing::Repeat(_) if new_rules => self.paths.reach(Path::BatchRepeatedUnderNewRules),
                         Landing::Repeat(_) => self.paths.reach(Path::BatchRepeated),
                         Landing::BelowFloor => self.paths.reach(Path::BatchBelowFloor),
@@ -120,13 +124,13 @@ impl Cluster {
                 self.finish_sink(id, job, SinkReply::Failed("the database did not answer".into()));
             }
             Ok(reply) => self.finish_sink(id, job, reply),
-            Err(Halt::Yielded) => self.step_later(id, job, STEP_US),
+            Err(Halt::Yielded) => self.step_later(id, job, self.sink_step_us),
             Err(Halt::Blocked) if job.blocked_us > LOCK_TIMEOUT_US => {
                 self.finish_sink(id, job, SinkReply::Failed("a lock was not granted in time".into()));
             }
             Err(Halt::Blocked) => {
                 self.paths.reach_if(Path::ClaimWaited, matches!(job.task, SinkWork::Land { .. }));
-                let wait_us = job.blocked_us.clamp(STEP_US, RETRY_US);
+                let wait_us = job.blocked_us.clamp(MS, RETRY_US);
                 job.blocked_us += wait_us;
                 self.step_later(id, job, wait_us);
             }

@@ -3,6 +3,8 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use strum::{Display, EnumIter};
 
+use crate::paths::Path;
+
 /// In place of a node's name: whichever node leads the first queue or stream at that time.
 pub const LEADER: &str = "leader";
 
@@ -12,6 +14,9 @@ pub struct Fault {
     pub kind: Kind,
     #[serde(with = "humantime_serde")]
     pub at: Duration,
+    /// From `at` on, it waits for this to happen.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub when: Option<Path>,
     #[serde(rename = "for", default, with = "humantime_serde")]
     pub lasts: Duration,
     /// Empty means all.
@@ -89,9 +94,11 @@ impl Kind {
     /// Whether it does nothing unless it lasts.
     pub(super) fn needs_time(self) -> bool {
         use Kind::*;
-        self.takes_nodes()
-            && !self.loses_data()
-            && !matches!(self, BreakConnections | Crash | PowerCut | FailedFsync)
+        !self.loses_data()
+            && !matches!(
+                self,
+                BreakConnections | Crash | PowerCut | ChangeFile | SetReplicas | MoveSink | Join
+            )
     }
 
     pub(crate) fn loses_data(self) -> bool {
@@ -101,6 +108,6 @@ impl Kind {
 
 impl Fault {
     pub(crate) fn new(kind: Kind, at: Duration, lasts: Duration) -> Fault {
-        Fault { kind, at, lasts, nodes: Vec::new(), percent: None, by: None, replicas: None }
+        Fault { kind, at, when: None, lasts, nodes: Vec::new(), percent: None, by: None, replicas: None }
     }
 }

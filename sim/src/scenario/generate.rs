@@ -11,8 +11,24 @@ use strum::IntoEnumIterator;
 
 use super::{Fault, Kind, LEADER, QueueLoad, Scenario, Sizes, StreamLoad, node_name};
 use crate::Rng;
+use crate::paths::Path;
 
 const NODES_MAX: usize = 7;
+/// Too brief for a fault at a random time to hit.
+const MOMENTS: [Path; 12] = [
+    Path::Voted,
+    Path::LeaderChanged,
+    Path::LeaderHandedOver,
+    Path::GroupSlept,
+    Path::TransferOfEntries,
+    Path::TransferInstalled,
+    Path::LearnerAdded,
+    Path::VoterAdded,
+    Path::VoterRemoved,
+    Path::MessageChunked,
+    Path::BatchBegun,
+    Path::BatchCommitted,
+];
 
 fn pick<T: Copy>(rng: &mut Rng, choices: &[T]) -> T {
     *choices.choose(rng).expect("there are choices")
@@ -36,6 +52,7 @@ impl Scenario {
             limits: if rng.random_ratio(1, 8) { Sizes::Production } else { Sizes::Tiny },
             network_latency: Duration::from_micros(pick(rng, &[50, 500, 3000, 15_000])),
             fsync_latency: Duration::from_micros(pick(rng, &[100, 2000, 8000, 25_000])),
+            sink_latency: Duration::from_millis(pick(rng, &[1, 10, 40])),
             busy_percent: pick(rng, &[0, 5, 30]),
             broken_minority: rng.random(),
             queues: (1..=queues).map(|number| queue(number, rng)).collect(),
@@ -120,6 +137,7 @@ fn fault(kind: Kind, at: Duration, nodes: usize, rng: &mut Rng) -> Fault {
             fault.nodes[0] = LEADER.into();
         }
     }
+    fault.when = rng.random_ratio(1, 3).then(|| pick(rng, &MOMENTS));
     fault.percent = kind.takes_percent().then(|| match kind {
         Kind::ClockSkew => rng.random_range(50..=200),
         _ => pick(rng, &[2, 10, 30, 60]),

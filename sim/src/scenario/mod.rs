@@ -27,6 +27,9 @@ pub struct Scenario {
     pub network_latency: Duration,
     #[serde(with = "humantime_serde")]
     pub fsync_latency: Duration,
+    /// Of each step of a transaction.
+    #[serde(with = "humantime_serde")]
+    pub sink_latency: Duration,
     /// How often a machine's thread is busy when an event arrives.
     pub busy_percent: u32,
     /// Whether a minority stays broken after `duration`, until all work is done without it.
@@ -58,7 +61,7 @@ pub struct QueueLoad {
     pub work_time: Duration,
     pub nack_percent: u32,
     pub reject_percent: u32,
-    /// How often a consumer leaves without settling what it holds.
+    /// How often a consumer leaves without settling what it holds, and how often it settles twice.
     pub leave_percent: u32,
 }
 
@@ -86,6 +89,7 @@ impl Default for Scenario {
             limits: Sizes::Production,
             network_latency: Duration::from_micros(500),
             fsync_latency: Duration::from_millis(2),
+            sink_latency: Duration::from_millis(4),
             busy_percent: 0,
             broken_minority: false,
             queues: Vec::new(),

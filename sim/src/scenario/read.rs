@@ -36,6 +36,7 @@ impl Scenario {
         within("duration", self.duration, Duration::from_secs(1)..=YEAR)?;
         let latencies = Duration::from_micros(1)..=Duration::from_millis(200);
         within("network_latency", self.network_latency, latencies.clone())?;
+        within("sink_latency", self.sink_latency, latencies.clone())?;
         within("fsync_latency", self.fsync_latency, latencies)?;
         within("busy_percent", self.busy_percent, 0..=100)?;
         let mut names = BTreeSet::new();

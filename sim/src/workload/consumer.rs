@@ -13,6 +13,9 @@ use crate::history::{Delivery, QueueHistory, Removal, require};
 use crate::paths::Path;
 use crate::scenario::QueueLoad;
 
+/// The ticket of an acknowledgement of what was settled already.
+const REPEATED: u64 = u64::MAX;
+
 #[derive(Default)]
 pub struct Consumer {
     pub connection: Option<Connection>,
@@ -95,7 +98,11 @@ impl Consumer {
                 runs.map(|run| Range { start: run[0].0, end: run[0].0 + run.len() as u64 }).collect();
             let settle = Settle { consumer: self.id, verdict: verdict.into(), numbers, ..Settle::default() };
             let ticket = held[0].0;
-            port.request(connection, Request::one(ticket, command::Kind::Settle(settle)));
+            let repeats = fussy && port.cluster.chance(load.leave_percent);
+            let repeated = repeats.then(|| Settle { verdict: Verdict::Ack.into(), ..settle.clone() });
+            for (ticket, settle) in [(ticket, settle)].into_iter().chain(repeated.map(|it| (REPEATED, it))) {
+                port.request(connection, Request::one(ticket, command::Kind::Settle(settle)));
+            }
             if verdict != Verdict::Nack {
                 held.iter().for_each(|&(_, place)| history.deliveries[place].removal = Removal::Asked);
                 self.removing.insert(ticket, held.into_iter().map(|(_, place)| place).collect());
@@ -103,9 +110,11 @@ impl Consumer {
         }
     }
 
-    pub fn answered(&mut self, ticket: u64, committed: bool, history: &mut QueueHistory) {
+    pub fn answered(&mut self, ticket: u64, committed: bool, history: &mut QueueHistory) -> Checked {
+        require!("nothing after its ack", ticket != REPEATED || !committed, "a delivery was settled twice");
         for place in self.removing.remove(&ticket).into_iter().flatten().filter(|_| committed) {
             history.deliveries[place].removal = Removal::Committed;
         }
+        Ok(())
     }
 }

@@ -145,10 +145,3 @@ fn backlog(name: &str, cluster: &Cluster) -> Option<String> {
         )),
     }
 }
-
-/// Tells the checker of bounds how large a queue's messages are.
-fn allow_pieces(name: &str, body_bytes: usize, cluster: &mut Cluster) {
-    const FRAMING_BYTES: usize = 26;
-    let pieces = (body_bytes + FRAMING_BYTES).div_ceil(cluster.limits.entry_bytes) as u64;
-    cluster.watch.message_pieces.extend(group_of(name, cluster).map(|group| (group, pieces)));
-}

@@ -7,7 +7,7 @@ use rand::RngExt;
 use super::audit::Audit;
 use super::consumer::Consumer;
 use super::publisher::Publisher;
-use super::{Connection, Port, RETRY_US, Workload, allow_pieces, backlog, is_sound};
+use super::{Connection, Port, RETRY_US, Workload, backlog, is_sound};
 use crate::cluster::Cluster;
 use crate::history::{Fate, QueueHistory, Violation, require};
 use crate::paths::Path;
@@ -53,7 +53,7 @@ impl Queue {
             }
             Notice::Done { ticket, result } => {
                 port.cluster.paths.reach_if(Path::SettleRefused, result.is_err());
-                consumer.answered(ticket, result.is_ok(), &mut self.history);
+                consumer.answered(ticket, result.is_ok(), &mut self.history)?;
             }
             Notice::Ended { .. } => {
                 port.cluster.paths.reach(Path::ConsumerEnded);
@@ -67,6 +67,7 @@ impl Queue {
 
 impl Workload for Queue {
     fn start(&mut self, port: &mut Port) {
+        port.cluster.watch.body_bytes.insert(self.load.name.clone(), self.load.message_bytes);
         (0..self.publishers.len()).for_each(|number| port.wake_after(RETRY_US, PUBLISH + ROLES * number));
         port.wake_after(RETRY_US, SUBSCRIBE);
     }
@@ -116,7 +117,6 @@ impl Workload for Queue {
     }
 
     fn audit(&mut self, port: &mut Port) {
-        allow_pieces(&self.load.name, self.load.message_bytes, port.cluster);
         self.audit.start(&self.load.name, port);
     }
 

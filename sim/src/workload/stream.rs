@@ -10,11 +10,13 @@ use rand::RngExt;
 use rand::seq::IteratorRandom;
 
 use super::audit::Audit;
-use super::{Port, Workload, allow_pieces, backlog};
+use super::{Port, Workload, backlog};
 use crate::Checked;
 use crate::cluster::{Cluster, Folder};
 use crate::history::{StreamHistory, Violation, require};
 use crate::scenario::{Fault, Kind, StreamLoad};
+
+const BATCH_HEADER_BYTES: usize = 40;
 
 pub struct Stream {
     load: StreamLoad,
@@ -46,6 +48,8 @@ impl Stream {
 impl Workload for Stream {
     fn start(&mut self, port: &mut Port) {
         self.folder(port.cluster);
+        let batch_bytes = size_of::<u64>() * self.load.batch_records + BATCH_HEADER_BYTES;
+        port.cluster.watch.body_bytes.insert(self.load.name.clone(), batch_bytes);
         for file in 0..self.load.files as usize {
             let at_us = port.cluster.rng.random_range(0..port.end_us);
             port.wake_after(at_us, file);
@@ -94,7 +98,6 @@ impl Workload for Stream {
     }
 
     fn audit(&mut self, port: &mut Port) {
-        allow_pieces(&self.load.name, 8 * self.load.batch_records + 40, port.cluster);
         self.audit.start(&self.load.name, port);
     }
 
