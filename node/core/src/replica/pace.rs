@@ -47,6 +47,8 @@ impl Replica {
             return self.tick_leader(cx);
         }
         if !self.node.raft.promotable() {
+            // It may be a voter and not know yet, so its leader's lease must run out for it to vote.
+            self.node.tick();
             self.pace.idle_ticks += 1;
             if self.pace.idle_ticks > cx.limits.idle_ticks {
                 self.pace.asleep = true;
