@@ -197,7 +197,10 @@ impl<S: Service> Group<S> {
             }
             session.next_sequence += 1;
             let result = match command.kind {
-                Some(command::Kind::Refused(refusal)) => Err(refusal),
+                Some(command::Kind::Refused(refusal)) => {
+                    self.service.skip(store);
+                    Err(refusal)
+                }
                 Some(kind) => self.service.apply(store, kind, entry),
                 None => Err(refusal(Reason::Invalid, "this version of Quayside does not know the command")),
             };

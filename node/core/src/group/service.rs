@@ -63,6 +63,9 @@ pub trait Service {
 
     fn apply(&mut self, from: StoreId, command: command::Kind, entry: &mut Applying) -> Result<(), Refusal>;
 
+    /// Stands in for a command that the leader turned down.
+    fn skip(&mut self, _from: StoreId) {}
+
     /// `forever`: the session will take no more commands.
     fn end_session(&mut self, _store: StoreId, _forever: bool) {}
 

@@ -60,6 +60,11 @@ impl Service for QueueService {
         self.state.apply(from, command, entry, &mut self.dead_pages)
     }
 
+    /// The pieces before a refused one must not be taken for the start of a later message.
+    fn skip(&mut self, from: StoreId) {
+        self.state.uploads.remove(&from);
+    }
+
     fn end_session(&mut self, store: StoreId, forever: bool) {
         self.state.consumers.cancel(|(node, _), _| node == store);
         if forever {
