@@ -1,10 +1,9 @@
 //! The file that is loaded: rows of navigation aids, repeated with new ids.
 
-use std::fs::{self, File};
-use std::io::{self, BufWriter, Write};
 use std::path::Path;
 
 use anyhow::Context;
+use csv::StringRecord;
 use rand::rngs::Xoshiro256PlusPlus;
 use rand::{RngExt, SeedableRng};
 
@@ -17,8 +16,7 @@ pub const COLUMNS: &str = "id bigint, filename text, ident text, name text, type
 
 pub struct Sample {
     pub origin: &'static str,
-    /// Each without its id.
-    rows: Vec<String>,
+    rows: Vec<StringRecord>,
 }
 
 impl Sample {
@@ -31,31 +29,31 @@ impl Sample {
             });
         };
         let path = folder.join("csv/large/navaids.csv");
-        let text = fs::read_to_string(&path).with_context(|| format!("cannot read {}", path.display()))?;
-        let rows = text.lines().skip(1).filter_map(|line| Some(line.split_once(',')?.1.to_owned()));
-        Ok(Sample { origin: "navaids.csv repeated", rows: rows.collect() })
+        let file =
+            csv::Reader::from_path(&path).with_context(|| format!("cannot read {}", path.display()))?;
+        Ok(Sample { origin: "navaids.csv repeated", rows: file.into_records().collect::<Result<_, _>>()? })
     }
 
-    pub fn write(&self, path: &Path, count: u64) -> io::Result<()> {
-        let mut file = BufWriter::new(File::create(path)?);
-        let names: Vec<_> =
-            COLUMNS.split(',').filter_map(|column| column.split_whitespace().next()).collect();
-        writeln!(file, "{}", names.join(","))?;
+    pub fn write(&self, path: &Path, count: u64) -> anyhow::Result<()> {
+        let mut file = csv::Writer::from_path(path)?;
+        file.write_record(COLUMNS.split(',').filter_map(|column| column.split_whitespace().next()))?;
         for (id, row) in (1..=count).zip(self.rows.iter().cycle()) {
-            writeln!(file, "{id},{row}")?;
+            file.write_field(id.to_string())?;
+            file.write_record(row.iter().skip(1))?;
         }
-        file.into_inner()?.sync_all()
+        Ok(file.into_inner()?.sync_all()?)
     }
 }
 
-fn made_up(rng: &mut Xoshiro256PlusPlus) -> String {
+fn made_up(rng: &mut Xoshiro256PlusPlus) -> StringRecord {
     let mut word = |length| (0..length).map(|_| rng.random_range('A'..='Z')).collect::<String>();
     let (name, ident, country, airport) = (word(10), word(3), word(2), word(4));
     let (latitude, longitude): (f64, f64) = (rng.random_range(-90.0..90.0), rng.random_range(-180.0..180.0));
     let (frequency, elevation) = (rng.random_range(190..118_000), rng.random_range(0..9000));
     let variation: f64 = rng.random_range(-30.0..30.0);
-    format!(
-        "\"{name}_NDB_{country}\",\"{ident}\",\"{name}\",\"NDB\",{frequency},{latitude},{longitude},{elevation},\
-         \"{country}\",,,,,,,{variation:.3},\"LO\",\"MEDIUM\",\"{airport}\""
-    )
+    let row = format!(
+        "0,{name}_NDB_{country},{ident},{name},NDB,{frequency},{latitude},{longitude},{elevation},{country},,,,,,,\
+         {variation:.3},LO,MEDIUM,{airport}"
+    );
+    row.split(',').collect()
 }

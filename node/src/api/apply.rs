@@ -64,7 +64,7 @@ impl Api {
         stream.tags.iter().try_for_each(|tag| check_name("tag", tag))?;
         let connector = stream.connector.as_ref().ok_or("it needs a connector")?;
         let Source::Directory(directory) = connector.source.as_ref().ok_or("its connector needs a type")?;
-        Directory::new(directory).map_err(|problem| format!("pattern: {problem}"))?;
+        Directory::new(directory)?;
         let parser = stream.parser.clone().unwrap_or_default();
         Settings::new(&parser.format, &parser.settings)?;
         if parser.instances > PARSERS_MAX {

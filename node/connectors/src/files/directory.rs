@@ -35,7 +35,9 @@ impl Directory {
         }
         let pattern = if spec.pattern.is_empty() { "*" } else { &spec.pattern };
         let glob = GlobBuilder::new(pattern).case_insensitive(true).build();
-        let pattern = glob.map_err(|error| error.to_string())?.compile_matcher();
+        let pattern = glob
+            .map_err(|error| format!("the pattern {pattern:?} is wrong: {}", error.kind()))?
+            .compile_matcher();
         Ok(Directory { path: PathBuf::from(&spec.path), pattern, known: BTreeMap::new() })
     }
 
