@@ -13,7 +13,8 @@ use crate::router::{Notice, Request};
 use crate::{CATALOG, ClientId, Context, Event, Machine, StoreId};
 
 pub const DEFAULT_REPLICAS: u32 = 3;
-pub const DEFAULT_PARSERS: u32 = 2;
+/// Enough to keep the database busy while one of them waits for its commit.
+pub const DEFAULT_PARSERS: u32 = 3;
 
 /// Placement is the router's client under this id.
 pub(crate) const PLACEMENT_CLIENT: ClientId = 1;

@@ -11,7 +11,7 @@ use crate::number::{DecimalMark, Grouping};
 
 const KEYS: &str = "delimiter, quote, trim, encoding, header, columns, skip_lines, decimal, thousands, \
                     date_order, null, type.COLUMN and batch_bytes";
-const BATCH_BYTES_DEFAULT: usize = 1 << 20;
+const BATCH_BYTES_DEFAULT: usize = 2 << 20;
 const BATCH_BYTES_MAX: usize = 8 << 20;
 
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]

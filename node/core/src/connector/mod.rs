@@ -21,6 +21,7 @@ use crate::{Address, ClientId, Context, Effect, Event, GroupId, Machine, packing
 pub const DEFAULT_SETTLE_MS: u64 = 2000;
 pub const DEFAULT_FAILED_MAX: u64 = 1_000_000;
 const UNCONFIRMED_MAX: u64 = 4;
+const FILES_LISTED_PER_MS: u64 = 10;
 /// In retry times. Parsers that land nothing for this long are down, and the queue takes the backlog.
 const PARSERS_DOWN_RETRIES: u64 = 16;
 
@@ -173,6 +174,8 @@ impl Connector {
 
     fn listed(&mut self, listing: Result<Vec<SourceFile>, String>, cx: &mut Context) {
         let settle_ms = self.plan.directory.settle_ms.unwrap_or(DEFAULT_SETTLE_MS);
+        // A large folder is listed less often, so that watching it costs a fixed share of a core.
+        let pause_ms = cx.limits.tick_ms + listing.as_ref().map_or(0, Vec::len) as u64 / FILES_LISTED_PER_MS;
         let problem = listing.map(|listing| self.files.review(listing, settle_ms, cx.now_ms)).err();
         if problem.is_none() {
             for name in self.files.take_departed(cx.limits.forget_ms, cx.now_ms) {
@@ -182,7 +185,7 @@ impl Connector {
         }
         if self.files.due.is_empty() {
             self.reporter.report(&problem.or_else(|| self.files.problem()).unwrap_or_default(), cx);
-            self.resume_ms = cx.now_ms + 2 * cx.limits.tick_ms;
+            self.resume_ms = cx.now_ms + pause_ms;
         }
     }
 
