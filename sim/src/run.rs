@@ -11,6 +11,7 @@ use crate::cluster::{Cluster, Cue};
 use crate::history::Violation;
 use crate::nemesis::Nemesis;
 use crate::paths::Paths;
+use crate::scenario::{THERE, node_name};
 use crate::timeline::Timeline;
 use crate::workload::{self, Port, Workload};
 use crate::{Checked, MS, Scenario, micros};
@@ -154,10 +155,10 @@ impl Run<'_> {
                     self.with(workload::owner(client), |it, port| it.notice(client, notice, port))?;
                 }
                 Cue::FaultDue(number) => match self.scenario.faults[number].when {
-                    Some(path) => self.cluster.cue_when(path, Cue::FaultBegins(number)),
-                    None => self.begin_fault(number),
+                    Some(path) => self.cluster.begin_fault_when(path, number),
+                    None => self.begin_fault(number, 0),
                 },
-                Cue::FaultBegins(number) => self.begin_fault(number),
+                Cue::FaultBegins(number, scene) => self.begin_fault(number, scene),
                 Cue::FaultEnds(number) => self.nemesis.end(number, &mut self.cluster),
                 Cue::Poll => break,
             }
@@ -171,8 +172,9 @@ impl Run<'_> {
         Ok(())
     }
 
-    fn begin_fault(&mut self, number: usize) {
-        let fault = &self.scenario.faults[number];
+    fn begin_fault(&mut self, number: usize, scene: usize) {
+        let fault = &mut self.scenario.faults[number].clone();
+        fault.nodes.iter_mut().filter(|name| *name == THERE).for_each(|name| *name = node_name(scene));
         let in_time = self.cluster.now_us() < micros(self.scenario.duration);
         if in_time && self.nemesis.begin(number, fault, self.is_steady(), &mut self.cluster) {
             self.each_workload(|workload, port| workload.fault(fault, port));

@@ -79,3 +79,49 @@ fn each_planted_bug_still_applies() {
         assert!(git.unwrap().success(), "{} no longer applies", patch.display());
     }
 }
+
+fn play_seeds(seeds: std::ops::Range<u64>, text: &str) {
+    let scenario = Scenario::from_toml(text).unwrap();
+    seeds
+        .for_each(|seed| drop(passes(&Scenario { seed, title: format!("seed {seed}"), ..scenario.clone() })));
+}
+
+#[test]
+fn a_refusal_in_the_middle_of_a_large_message_leaves_no_piece_for_the_next() {
+    let spells = (0..40)
+        .map(|spell| format!(r#"{{ kind = "low_disk", at = "{}ms", for = "45ms" }}"#, 500 + spell * 90));
+    let faults = spells.collect::<Vec<_>>().join(",");
+    let queue = "{ rate = 100, message_bytes = 700 }";
+    play_seeds(0..12, &format!("limits = 'tiny'\nduration = '5s'\nqueue = [{queue}]\nfault = [{faults}]"));
+}
+
+#[test]
+fn a_group_elects_a_leader_though_its_new_voter_missed_the_promotion() {
+    play_seeds(
+        0..20,
+        r#"duration = "8s"
+        queue = [{ replicas = 1, rate = 3 }]
+        fault = [
+            { kind = "set_replicas", replicas = 2, at = "2s" },
+            { kind = "crash", nodes = ["there"], at = "2s", when = "voter_added" },
+            { kind = "mute", nodes = ["leader"], at = "2s", when = "voter_added", for = "3s" },
+            { kind = "loss", percent = 30, at = "2s", for = "3s" },
+        ]"#,
+    );
+}
+
+#[test]
+fn a_node_is_admitted_whose_only_seed_does_not_lead_the_catalog() {
+    play_seeds(
+        0..8,
+        r#"nodes = 1
+        duration = "15s"
+        queue = [{ rate = 1 }]
+        fault = [
+            { kind = "join", at = "1s" },
+            { kind = "join", at = "2s" },
+            { kind = "crash", nodes = ["n1"], at = "5s", for = "4s" },
+            { kind = "join", at = "12s" },
+        ]"#,
+    );
+}

@@ -101,6 +101,7 @@ impl Cluster {
         let process = node.process.as_mut().filter(|_| alive && !node.ailments.paused);
         let Some(slot) = process.and_then(|process| process.slots.get_mut(&address)) else { return Ok(()) };
         slot.woken = false;
+        self.scene = life.node;
         slot.spins = (now_us, if slot.spins.0 == now_us { slot.spins.1 + 1 } else { 0 });
         require!("no machine spins", slot.spins.1 < SPINS_MAX, "{address:?} on {} never rests", node.name);
         (slot.cx.now_ms, slot.cx.unix_ms) = (node.clock.now_ms(now_us), node.clock.unix_ms(now_us));

@@ -50,10 +50,14 @@ pub struct Life {
 
 /// What the cluster leaves to its caller.
 pub enum Cue {
-    Wake { workload: usize, token: usize },
+    Wake {
+        workload: usize,
+        token: usize,
+    },
     Notice(ClientId, Notice),
     FaultDue(usize),
-    FaultBegins(usize),
+    /// With the node on which its moment came.
+    FaultBegins(usize, usize),
     FaultEnds(usize),
     Poll,
 }
@@ -94,8 +98,10 @@ pub struct Cluster {
     busy_percent: u32,
     fsync_us: u64,
     sink_step_us: u64,
-    /// Each cue is given once its path has been reached more often than this.
-    awaited: Vec<(Path, u64, Cue)>,
+    /// Faults, each of which begins once its path has been reached more often than this.
+    awaited: Vec<(Path, u64, usize)>,
+    /// The node that did something last.
+    scene: usize,
 }
 
 impl Cluster {
@@ -126,6 +132,7 @@ impl Cluster {
             fsync_us: micros(scenario.fsync_latency),
             sink_step_us: micros(scenario.sink_latency),
             awaited: Vec::new(),
+            scene: 0,
         };
         (0..scenario.nodes).for_each(|_| cluster.add_node());
         cluster
@@ -139,8 +146,8 @@ impl Cluster {
         self.agenda.after(delay_us, Happening::Cue(cue));
     }
 
-    pub fn cue_when(&mut self, path: Path, cue: Cue) {
-        self.awaited.push((path, self.paths.count(path), cue));
+    pub fn begin_fault_when(&mut self, path: Path, fault: usize) {
+        self.awaited.push((path, self.paths.count(path), fault));
     }
 
     pub fn chance(&mut self, percent: u32) -> bool {
@@ -159,20 +166,19 @@ impl Cluster {
     /// Runs until there is something for the caller.
     pub fn advance(&mut self) -> Result<Cue, Violation> {
         loop {
+            let reached = |(path, count, _): &(Path, u64, usize)| self.paths.count(*path) > *count;
+            if let Some(place) = self.awaited.iter().position(reached) {
+                let (.., fault) = self.awaited.remove(place);
+                // The moment of danger may be this step or one of the next.
+                let delay_us = 1 << self.rng.random_range(0..16);
+                self.cue(delay_us, Cue::FaultBegins(fault, self.scene));
+            }
             if let Some((life, address)) = self.runnable.pop_front() {
                 self.run_machine(life, address)?;
                 continue;
             }
             if let Some((client, notice)) = self.notices.pop_front() {
                 return Ok(Cue::Notice(client, notice));
-            }
-            if let Some(place) =
-                self.awaited.iter().position(|(path, count, _)| self.paths.count(*path) > *count)
-            {
-                let (.., cue) = self.awaited.remove(place);
-                // The moment of danger may be this step or one of the next.
-                let delay_us = 1 << self.rng.random_range(0..16);
-                self.cue(delay_us, cue);
             }
             match self.agenda.pop().expect("the next poll is always on the agenda") {
                 Happening::Boot(node) => self.boot(node)?,

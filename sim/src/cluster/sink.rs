@@ -80,6 +80,7 @@ impl Cluster {
     pub(super) fn step_sink(&mut self, id: u64) {
         let mut job = self.sink.jobs.remove(&id).expect("a job has one step on the agenda");
         let (now_us, ailments) = (self.now_us(), self.nodes[job.life.node].ailments);
+        self.scene = job.life.node;
         let alive = self.life(job.life.node) == Some(job.life);
         let database = self.sink.databases.entry(job.database.clone()).or_default();
         if job.stepped_us.is_some_and(|stepped_us| now_us - stepped_us > IDLE_TIMEOUT_US) {

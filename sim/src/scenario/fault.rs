@@ -7,6 +7,8 @@ use crate::paths::Path;
 
 /// In place of a node's name: whichever node leads the first queue or stream at that time.
 pub const LEADER: &str = "leader";
+/// In place of a node's name: the node on which the moment came that the fault waited for.
+pub const THERE: &str = "there";
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]

@@ -9,7 +9,7 @@ use rand::seq::{IndexedRandom, SliceRandom};
 use rand::{RngExt, SeedableRng};
 use strum::IntoEnumIterator;
 
-use super::{Fault, Kind, LEADER, QueueLoad, Scenario, Sizes, StreamLoad, node_name};
+use super::{Fault, Kind, LEADER, QueueLoad, Scenario, Sizes, StreamLoad, THERE, node_name};
 use crate::Rng;
 use crate::paths::Path;
 
@@ -28,6 +28,15 @@ const MOMENTS: [Path; 12] = [
     Path::MessageChunked,
     Path::BatchBegun,
     Path::BatchCommitted,
+];
+
+const AMBUSHES: [(Kind, Path); 6] = [
+    (Kind::Pause, Path::BatchBegun),
+    (Kind::Partition, Path::BatchBegun),
+    (Kind::Crash, Path::BatchCommitted),
+    (Kind::Partition, Path::VoterAdded),
+    (Kind::PowerCut, Path::VoterAdded),
+    (Kind::LowDisk, Path::MessageChunked),
 ];
 
 fn pick<T: Copy>(rng: &mut Rng, choices: &[T]) -> T {
@@ -74,11 +83,32 @@ impl Scenario {
                 scenario.faults.push(fault(kind, at, nodes, rng));
             }
         }
+        if rng.random_ratio(1, 3) {
+            scenario.add_ambushes(rng);
+        }
         scenario.faults.sort_by_key(|fault| fault.at);
         if queues == 0 && scenario.nodes <= 3 && rng.random_ratio(1, 200) {
             scenario.add_long_outage(rng);
         }
         scenario
+    }
+
+    /// Takes a node out at its worst moment, for long enough that the others go on without it.
+    fn add_ambushes(&mut self, rng: &mut Rng) {
+        let (kind, when) = pick(rng, &AMBUSHES);
+        for _ in 0..3 {
+            let at = Duration::from_millis(rng.random_range(0..self.duration.as_millis() as u64 / 2));
+            let lasts = if kind == Kind::LowDisk { millis(rng, 10, 500) } else { millis(rng, 4000, 12_000) };
+            self.faults.push(Fault {
+                when: Some(when),
+                nodes: vec![THERE.into()],
+                ..Fault::new(kind, at, lasts)
+            });
+            if when == Path::VoterAdded {
+                let replicas = Some(rng.random_range(1..=4));
+                self.faults.push(Fault { replicas, ..Fault::new(Kind::SetReplicas, at, Duration::ZERO) });
+            }
+        }
     }
 
     fn add_long_outage(&mut self, rng: &mut Rng) {
@@ -138,6 +168,9 @@ fn fault(kind: Kind, at: Duration, nodes: usize, rng: &mut Rng) -> Fault {
         }
     }
     fault.when = rng.random_ratio(1, 3).then(|| pick(rng, &MOMENTS));
+    if let Some(first) = fault.nodes.first_mut().filter(|_| fault.when.is_some() && rng.random_ratio(2, 3)) {
+        *first = THERE.into();
+    }
     fault.percent = kind.takes_percent().then(|| match kind {
         Kind::ClockSkew => rng.random_range(50..=200),
         _ => pick(rng, &[2, 10, 30, 60]),

@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-pub use self::fault::{Fault, Kind, LEADER};
+pub use self::fault::{Fault, Kind, LEADER, THERE};
 pub use self::limits::Sizes;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 
-use super::{Fault, Kind, LEADER, QueueLoad, Scenario, StreamLoad, node_named};
+use super::{Fault, Kind, LEADER, QueueLoad, Scenario, StreamLoad, THERE, node_named};
 
 const YEAR: Duration = Duration::from_secs(365 * 86_400);
 
@@ -78,7 +78,8 @@ impl Scenario {
         ensure!(kind != Kind::CutLink || fault.nodes.len() == 2, "it needs two `nodes`: from and to");
         let count = self.all_nodes();
         for name in &fault.nodes {
-            let known = name == LEADER || node_named(name).is_some_and(|node| node < count);
+            ensure!(name != THERE || fault.when.is_some(), "the node \"{THERE}\" needs `when`");
+            let known = name == LEADER || name == THERE || node_named(name).is_some_and(|node| node < count);
             ensure!(known, "there is no node \"{name}\"; use \"n1\" to \"n{count}\", or \"{LEADER}\"");
         }
         Ok(())
