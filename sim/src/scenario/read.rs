@@ -41,6 +41,7 @@ impl Scenario {
         within("busy_percent", self.busy_percent, 0..=100)?;
         let mut names = BTreeSet::new();
         for name in self.queues.iter().map(|it| &it.name).chain(self.streams.iter().map(|it| &it.name)) {
+            ensure!(!name.is_empty(), "a queue or stream has an empty `name`");
             ensure!(names.insert(name), "two queues or streams are named \"{name}\"");
         }
         ensure!(!names.is_empty(), "there is no workload; add a [[queue]] or a [[stream]]");
