@@ -1,14 +1,24 @@
 fn main() -> Result<(), Box<dyn std::error::Error>> {
     println!("cargo:rerun-if-changed=proto");
-    let files = ["quayside/v1/admin.proto", "quayside/v1/queues.proto", "quayside/internal/peer.proto"];
+    let files = [
+        "quayside/v1/admin.proto",
+        "quayside/v1/queues.proto",
+        "quayside/v1/tenancy.proto",
+        "quayside/internal/peer.proto",
+    ];
     let descriptors = protox::compile(files, ["proto"])?;
     let mut config = prost_build::Config::new();
     config.bytes(["."]).btree_map(["."]);
     // Rare and large, so they would make each command and frame large.
     config.boxed(".quayside.internal.Publish.advance").boxed(".quayside.internal.Command.kind.advance");
     config.boxed(".quayside.internal.ToRouter.body.answer");
-    for listed in ["Change", "QueueInfo", "StreamInfo", "RecordCounts", "NodeInfo", "Run"] {
-        config.type_attribute(format!(".quayside.v1.{listed}"), "#[derive(serde::Serialize)]");
+    for rare in ["catalog", "configure"] {
+        config.boxed(format!(".quayside.internal.Command.kind.{rare}"));
+    }
+    config.type_attribute(".quayside.v1", "#[derive(serde::Serialize)]");
+    for read in ["QueueSpec", "Webhook"] {
+        let attributes = "#[derive(serde::Deserialize)] #[serde(default, deny_unknown_fields)]";
+        config.type_attribute(format!(".quayside.v1.{read}"), attributes);
     }
     config.compile_fds(descriptors)?;
     Ok(())

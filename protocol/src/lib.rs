@@ -18,12 +18,15 @@ pub const FRAME_BYTES_MAX: usize = 64 << 20;
 
 impl From<internal::command::Kind> for internal::Command {
     fn from(kind: internal::command::Kind) -> Self {
-        internal::Command { kind: Some(kind) }
+        internal::Command { kind: Some(kind), follows: false }
     }
 }
 
 impl From<internal::catalog_command::Change> for internal::command::Kind {
     fn from(change: internal::catalog_command::Change) -> Self {
-        internal::command::Kind::Catalog(internal::CatalogCommand { change: Some(change) })
+        internal::command::Kind::Catalog(Box::new(internal::CatalogCommand {
+            change: Some(change),
+            audit: Vec::new(),
+        }))
     }
 }

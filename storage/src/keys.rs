@@ -5,7 +5,7 @@
 //! | State | `0 kind` | format version; identity |
 //! | State | `1 serial` | nothing: only the last write's key exists |
 //! | State | `2 group kind` | checkpoint; vote; the last replica id retired |
-//! | State | `3 group generation table number` | index page; failure; run |
+//! | State | `3 group generation table number` | index page; failures; run; audit entry |
 //! | Log | `3 group generation index` | log entry |
 
 use std::ops::Range;
@@ -86,6 +86,7 @@ pub enum Table {
     IndexPages = 0,
     Failures = 1,
     Runs = 2,
+    Audit = 3,
 }
 
 /// Where a replica's entries and rows are. A transfer fills the next generation, which then takes over in

@@ -11,6 +11,7 @@ pub mod disk;
 mod encoded;
 mod founding;
 pub mod group;
+mod instances;
 pub mod ledger;
 mod limits;
 pub mod liveness;
@@ -25,6 +26,8 @@ mod reporter;
 pub mod router;
 pub mod source;
 pub mod supervisor;
+pub mod usage;
+pub mod webhook;
 
 pub use limits::Limits;
 pub use machine::*;

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use quayside_protocol::internal::{
-    Founding, Frame, Heartbeat, Intent, Reason, Refusal, ToGroup, ToRouter, frame, to_group,
+    Founding, Frame, Heartbeat, Intent, Reason, Refusal, Settings, ToGroup, ToRouter, frame, to_group,
 };
 use quayside_storage::{Op, Row, Scan};
 use rand::SeedableRng;
@@ -21,6 +21,7 @@ use crate::placement::Placement;
 use crate::queue::QueueService;
 use crate::router::{Notice, Request, Router};
 use crate::supervisor::Supervisor;
+use crate::webhook::{Post, Webhook};
 
 pub type StoreId = u64;
 pub type GroupId = u64;
@@ -73,11 +74,15 @@ pub enum Event {
         intent: Intent,
         awaited: bool,
     },
+    /// A queue's settings, as the catalog has them.
+    Configure(Box<Settings>),
     /// Tells a group to delete its data and stop, or an instance to stop.
     Retire,
     Retired(GroupId),
     Source(SourceReply),
     Sink(SinkReply),
+    /// A post's ticket, and why it got no 2xx.
+    Posted(u64, Result<(), String>),
 }
 
 pub enum Effect {
@@ -94,6 +99,8 @@ pub enum Effect {
     Source(SourceJob),
     /// Answered with `Event::Sink`.
     Sink(SinkJob),
+    /// Answered with `Event::Posted`. Several may be under way.
+    Post(Post),
     /// For the API to answer from.
     Show(Sight),
     /// The node must stop, and never use its store again.
@@ -109,6 +116,7 @@ pub enum Spawn {
     Queue(Box<Group<QueueService>>),
     Connector(Box<Connector>),
     Parser(Box<Parser>),
+    Webhook(Box<Webhook>),
 }
 
 impl Spawn {
@@ -122,6 +130,7 @@ impl Spawn {
             Spawn::Queue(machine) => machine.as_mut(),
             Spawn::Connector(machine) => machine.as_mut(),
             Spawn::Parser(machine) => machine.as_mut(),
+            Spawn::Webhook(machine) => machine.as_mut(),
         }
     }
 }
@@ -208,7 +217,7 @@ pub fn receive(me: StoreId, from: StoreId, frame: Frame) -> Option<(Address, Eve
 }
 
 pub(crate) fn refusal(reason: Reason, message: impl Into<String>) -> Refusal {
-    Refusal { reason: reason.into(), message: message.into() }
+    Refusal { reason: reason.into(), message: message.into(), commands_before: 0 }
 }
 
 /// The earlier of two deadlines.

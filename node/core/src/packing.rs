@@ -5,35 +5,54 @@
 use bytes::{Buf, Bytes};
 use prost::encoding::{decode_varint, encode_varint};
 use quayside_protocol::internal::{Advance, Chunk, Command, Parcel, Publish, command};
-use quayside_protocol::v1::Message;
 
 /// Bounds the walk to a message in the middle of a buffer.
 const MESSAGES_MAX: u32 = 1024;
+pub const PROPERTIES_BYTES_MAX: usize = 64 << 10;
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Message {
+    pub properties: Bytes,
+    pub body: Bytes,
+}
 
 fn size(message: &Message) -> usize {
     message.properties.len() + message.body.len() + 10
 }
 
-fn pack(messages: &[Message]) -> Bytes {
-    let mut packed = Vec::with_capacity(messages.iter().map(size).sum());
-    for field in messages.iter().flat_map(|message| [&message.properties, &message.body]) {
-        encode_varint(field.len() as u64, &mut packed);
-        packed.extend_from_slice(field);
-    }
-    packed.into()
+/// All but the body's bytes.
+fn pack_head(message: &Message, packed: &mut Vec<u8>) {
+    encode_varint(message.properties.len() as u64, packed);
+    packed.extend_from_slice(&message.properties);
+    encode_varint(message.body.len() as u64, packed);
 }
 
 /// The commands that publish `messages` in order. One larger than `entry_bytes` goes in chunks.
-pub fn publish(mut messages: &[Message], entry_bytes: usize) -> Vec<Command> {
+pub fn publish(messages: &[Message], entry_bytes: usize) -> Vec<Command> {
+    publish_as(&Publish::default(), messages, entry_bytes)
+}
+
+/// The same, with the priority, delay, key and position of `model`. The last two suit only a single message.
+pub fn publish_as(model: &Publish, mut messages: &[Message], entry_bytes: usize) -> Vec<Command> {
     let mut commands = Vec::new();
-    while !messages.is_empty() {
+    while let Some(first) = messages.first() {
         let mut bytes = 0;
         let fitting = messages.iter().take(MESSAGES_MAX as usize).take_while(|message| {
             bytes += size(message);
             bytes <= entry_bytes
         });
         let (some, rest) = messages.split_at(fitting.count().max(1));
-        push_chunked(&mut commands, some, None, entry_bytes);
+        let mut pieces = if size(first) > entry_bytes { split(first, entry_bytes) } else { vec![pack(some)] };
+        let (packed, chunks_before) = (pieces.pop().unwrap_or_default(), pieces.len() as u32);
+        let chunks =
+            pieces.into_iter().zip(0..).map(|(packed, part)| command::Kind::Chunk(Chunk { part, packed }));
+        let last = command::Kind::Publish(Publish {
+            count: some.len() as u32,
+            packed,
+            chunks_before,
+            ..model.clone()
+        });
+        commands.extend(chunks.chain([last]).map(Command::from));
         messages = rest;
     }
     commands
@@ -41,38 +60,26 @@ pub fn publish(mut messages: &[Message], entry_bytes: usize) -> Vec<Command> {
 
 /// The commands that publish a connector's batch. Its position moves with the last of them.
 pub fn publish_batch(batch: Bytes, advance: Advance, entry_bytes: usize) -> Vec<Command> {
-    let mut commands = Vec::new();
-    push_chunked(
-        &mut commands,
-        &[Message { properties: Bytes::new(), body: batch }],
-        Some(advance),
-        entry_bytes,
-    );
-    commands
+    let model = Publish { advance: Some(Box::new(advance)), ..Publish::default() };
+    publish_as(&model, &[Message { properties: Bytes::new(), body: batch }], entry_bytes)
 }
 
-fn push_chunked(
-    commands: &mut Vec<Command>,
-    messages: &[Message],
-    advance: Option<Advance>,
-    entry_bytes: usize,
-) {
-    let mut packed = pack(messages);
-    let mut part = 0;
-    while packed.len() > entry_bytes {
-        commands.push(command::Kind::Chunk(Chunk { part, packed: packed.split_to(entry_bytes) }).into());
-        part += 1;
+fn pack(messages: &[Message]) -> Bytes {
+    let mut packed = Vec::with_capacity(messages.iter().map(size).sum());
+    for message in messages {
+        pack_head(message, &mut packed);
+        packed.extend_from_slice(&message.body);
     }
-    let advance = advance.map(Box::new);
-    commands.push(
-        command::Kind::Publish(Publish {
-            count: messages.len() as u32,
-            packed,
-            chunks_before: part,
-            advance,
-        })
-        .into(),
-    );
+    packed.into()
+}
+
+/// Only the first piece is a copy. It has the whole head, so that it can be read by itself.
+fn split(message: &Message, piece_bytes: usize) -> Vec<Bytes> {
+    let (mut first, mut body) = (Vec::new(), message.body.clone());
+    pack_head(message, &mut first);
+    first.extend_from_slice(&body.split_to(piece_bytes.saturating_sub(first.len()).min(body.len())));
+    let rest = std::iter::from_fn(|| (!body.is_empty()).then(|| body.split_to(piece_bytes.min(body.len()))));
+    std::iter::once(first.into()).chain(rest).collect()
 }
 
 fn take_field(packed: &mut impl Buf) -> Option<usize> {
@@ -84,13 +91,26 @@ pub fn unpack(mut packed: Bytes) -> impl Iterator<Item = Message> {
     std::iter::from_fn(move || Some(Message { properties: field()?, body: field()? }))
 }
 
+/// Reads the start of one message: as much of it as is there, and the size of its whole body.
+pub fn unpack_start(mut packed: Bytes) -> Option<(Message, u64)> {
+    let properties = take_field(&mut packed).map(|length| packed.split_to(length))?;
+    let body_bytes = decode_varint(&mut packed).ok()?;
+    Some((Message { properties, body: packed }, body_bytes))
+}
+
+/// The `count` messages after the first `skipped`.
+pub(crate) fn slice(packed: &Bytes, skipped: u64, count: u64) -> Bytes {
+    let start = length_of(packed, skipped);
+    packed.slice(start..start + length_of(&packed[start..], count))
+}
+
 /// What a parcel counts for against a consumer's credit.
 pub(crate) fn cost(parcel: &Parcel) -> u64 {
     64 + parcel.packed.len() as u64
 }
 
 /// The bytes that the first `count` messages take.
-pub(crate) fn length_of(packed: &[u8], count: u64) -> usize {
+fn length_of(packed: &[u8], count: u64) -> usize {
     let mut rest = packed;
     for _ in 0..count * 2 {
         let Some(length) = take_field(&mut rest) else { break };
@@ -119,7 +139,7 @@ mod tests {
                 match command.kind.unwrap() {
                     command::Kind::Chunk(chunk) => pieces.push(chunk.packed),
                     command::Kind::Publish(last) => {
-                        assert!(last.packed.len() <= entry_bytes);
+                        assert!(last.packed.len() <= entry_bytes.max(8));
                         assert_eq!(last.chunks_before as usize, pieces.len());
                         pieces.push(last.packed);
                         let whole = Bytes::from(std::mem::take(&mut pieces).concat());

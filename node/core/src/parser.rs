@@ -182,8 +182,8 @@ impl Parser {
             consumer,
             verdict: Verdict::Ack.into(),
             numbers: vec![Range { start: number, end: number + 1 }],
-            reason: String::new(),
             landed: Some(Landed { run, outcome: Some(outcome) }),
+            ..Settle::default()
         };
         // If this is refused, another parser has the batch and will report the same outcome.
         cx.request(NO_CLIENT, self.plan.group, Request::one(0, command::Kind::Settle(settle)));

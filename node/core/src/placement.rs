@@ -9,10 +9,10 @@ use quayside_protocol::internal::{
 
 use crate::catalog::{self, Catalog, is_on_one_node};
 use crate::peers::{Peers, Presence};
+use crate::queue::rules;
 use crate::router::{Notice, Request};
-use crate::{CATALOG, ClientId, Context, Event, Machine, StoreId};
+use crate::{CATALOG, ClientId, Context, Event, GroupId, Machine, StoreId};
 
-pub const DEFAULT_REPLICAS: u32 = 3;
 /// Enough to keep the database busy while one of them waits for its commit.
 pub const DEFAULT_PARSERS: u32 = 3;
 
@@ -25,7 +25,8 @@ pub struct Placement {
     /// Set while this node leads.
     catalog: Option<Arc<Catalog>>,
     peers: Arc<Peers>,
-    stale: bool,
+    /// The catalog of the last plan. While the nodes stay as they were, only its changes need a look.
+    planned: Option<Arc<Catalog>>,
     awaits_result: bool,
     /// Planning again for a revision before this would be in vain.
     next_revision: u64,
@@ -33,12 +34,15 @@ pub struct Placement {
 
 impl Machine for Placement {
     fn handle(&mut self, event: Event, _cx: &mut Context) {
-        self.stale = true;
         match event {
-            Event::Catalog { catalog, leading } => self.catalog = leading.then_some(catalog),
-            Event::Peers(peers) => self.peers = peers,
+            Event::Catalog { catalog, leading } => {
+                self.planned.take_if(|planned| !leading || planned.nodes_version != catalog.nodes_version);
+                self.catalog = leading.then_some(catalog);
+            }
+            Event::Peers(peers) => (self.peers, self.planned) = (peers, None),
             Event::Notice(Notice::Done { result, .. }) => {
                 self.awaits_result = false;
+                self.planned.take_if(|_| result.is_err());
                 self.next_revision = result.unwrap_or(0);
             }
             _ => {}
@@ -46,35 +50,44 @@ impl Machine for Placement {
     }
 
     fn flush(&mut self, cx: &mut Context) -> Option<u64> {
-        let catalog = self.catalog.as_ref().filter(|catalog| catalog.revision >= self.next_revision)?;
-        if !self.awaits_result && std::mem::take(&mut self.stale) {
-            let plan = plan(catalog, &self.peers)?;
-            self.awaits_result = true;
-            cx.request(PLACEMENT_CLIENT, CATALOG, Request::one(0, Change::Plan(plan).into()));
-        }
+        let catalog =
+            self.catalog.as_ref().filter(|it| it.revision >= self.next_revision && !self.awaits_result)?;
+        let plan = match self.planned.replace(catalog.clone()) {
+            Some(planned) => plan_for(catalog, &self.peers, catalog.changed_since(&planned)),
+            None => plan(catalog, &self.peers),
+        };
+        cx.request(PLACEMENT_CLIENT, CATALOG, Request::one(0, Change::Plan(plan?).into()));
+        self.awaits_result = true;
         None
     }
 }
 
 /// The changes that the catalog needs, if any. Once they are made, planning again finds none.
 pub fn plan(catalog: &Catalog, peers: &Peers) -> Option<Plan> {
-    let revision = catalog.revision;
-    let admitted = admissions(catalog, peers);
+    plan_for(catalog, peers, catalog.queues.keys().copied())
+}
+
+fn plan_for(catalog: &Catalog, peers: &Peers, groups: impl Iterator<Item = GroupId>) -> Option<Plan> {
+    let (nodes_version, admitted) = (catalog.nodes_version, admissions(catalog, peers));
     if !admitted.is_empty() {
-        return Some(Plan { revision, admitted, queues: Vec::new() });
+        return Some(Plan { nodes_version, admitted, queues: Vec::new() });
     }
-    let mut planner = Planner::new(catalog, peers);
-    let changed = catalog.queues.values().filter_map(|old| {
-        let mut queue = QueueRecord::clone(old);
+    let mut planner = None;
+    let changed = groups.filter_map(|group| {
+        let old = catalog.queues.get(&group)?;
+        let (planner, mut queue) =
+            (planner.get_or_insert_with(|| Planner::new(catalog, peers)), QueueRecord::clone(old));
         planner.place_replicas(&mut queue);
         let first_voter = catalog::members(&queue).next().map(|member| member.store);
         if let Some(stream) = &mut queue.stream {
             planner.place_instances(stream, first_voter);
         }
+        let has_webhook = queue.spec.as_ref().is_some_and(|spec| spec.webhook.is_some());
+        queue.webhook = has_webhook.then(|| planner.assign(queue.webhook, "", first_voter)).flatten();
         (queue != **old).then_some(queue)
     });
     let queues: Vec<_> = changed.collect();
-    (!queues.is_empty()).then_some(Plan { revision, admitted, queues })
+    (!queues.is_empty()).then_some(Plan { nodes_version, admitted, queues })
 }
 
 /// A name passes to another store, as after the loss of a disk, only once its holder is gone.
@@ -111,9 +124,7 @@ impl<'a> Planner<'a> {
         for queue in catalog.queues.values() {
             catalog::members(queue).for_each(|member| planner.add(member.store, |load| &mut load.replicas));
             queue.founders.iter().take(1).for_each(|first| planner.add(first.store, |load| &mut load.firsts));
-            let instances =
-                queue.stream.iter().flat_map(|stream| stream.connector.iter().chain(&stream.parsers));
-            instances.for_each(|instance| planner.add(instance.store, |load| &mut load.instances));
+            catalog::instance_stores(queue).for_each(|store| planner.add(store, |load| &mut load.instances));
         }
         planner
     }
@@ -125,8 +136,7 @@ impl<'a> Planner<'a> {
     }
 
     fn place_replicas(&mut self, queue: &mut QueueRecord) {
-        let asked = queue.spec.as_ref().map(|spec| spec.replicas).filter(|&replicas| replicas > 0);
-        let wanted = (asked.unwrap_or(DEFAULT_REPLICAS) as usize).min(self.catalog.nodes.len());
+        let wanted = (queue.spec.as_ref().map_or(1, rules::replicas) as usize).min(self.catalog.nodes.len());
         let mut intent = queue.intent.clone().unwrap_or_default();
         let before = intent.voters.clone();
         queue.leaving.extend(intent.voters.extract_if(.., |voter| !self.loads.contains_key(&voter.store)));

@@ -1,21 +1,19 @@
 //! Makes this node run what the catalog says that it should, and passes news on to those who need it.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use quayside_protocol::internal::{Founding, Intent, QueueRecord};
-use quayside_protocol::v1::connector_spec::Source;
+use quayside_protocol::internal::{Founding, Intent, QueueRecord, Settings};
 
 use crate::catalog::{self, Catalog, CatalogService};
-use crate::connector::{Connector, ConnectorPlan, DEFAULT_FAILED_MAX};
 use crate::founding::Joiner;
 use crate::group::Group;
-use crate::parser::{Parser, ParserPlan};
+use crate::instances::{self, InstancePlan};
 use crate::peers::Peers;
 use crate::placement::PLACEMENT_CLIENT;
-use crate::queue::{QueueService, QueueState};
+use crate::queue::{QueueService, QueueState, rules};
 use crate::replica::Stored;
-use crate::{Address, CATALOG, ClientId, Context, Effect, Event, GroupId, Machine, Sight, Spawn, StoreId};
+use crate::{Address, CATALOG, ClientId, Context, Effect, Event, GroupId, Machine, Sight, Spawn};
 
 pub struct Supervisor {
     /// Set until this node belongs to a cluster.
@@ -25,10 +23,11 @@ pub struct Supervisor {
     groups: BTreeMap<GroupId, Running>,
     /// By group: the last replica that this node has deleted.
     retired: BTreeMap<GroupId, u64>,
-    /// By group, and 0 for the connector or a parser's number from 1.
+    /// By group and number.
     instances: BTreeMap<(GroupId, usize), (ClientId, InstancePlan)>,
     next_client: ClientId,
-    stale: bool,
+    /// The groups to look at again.
+    stale: BTreeSet<GroupId>,
 }
 
 #[derive(Default)]
@@ -36,13 +35,8 @@ struct Running {
     replica: u64,
     /// The version of the intent that it was last told, and whether that was awaited.
     told: (u64, bool),
+    spec_revision: u64,
     retiring: bool,
-}
-
-#[derive(Clone, PartialEq)]
-enum InstancePlan {
-    Connector(ConnectorPlan),
-    Parser(ParserPlan),
 }
 
 impl Supervisor {
@@ -61,7 +55,7 @@ impl Supervisor {
             retired,
             instances: BTreeMap::new(),
             next_client: PLACEMENT_CLIENT + 1,
-            stale: false,
+            stale: BTreeSet::new(),
         }
     }
 
@@ -126,57 +120,44 @@ impl Supervisor {
             }
             _ => {}
         }
+        if let Some(running) = self.groups.get_mut(&group)
+            && std::mem::replace(&mut running.spec_revision, queue.spec_revision) != queue.spec_revision
+        {
+            let settings =
+                Settings { revision: queue.spec_revision, spec: queue.spec.as_ref().map(rules::for_the_log) };
+            cx.tell(Address::Group(group), Event::Configure(Box::new(settings)));
+        }
         if let Some(intent) = &queue.intent {
             self.tell_intent(group, intent, !queue.leaving.is_empty(), cx);
         }
     }
 
-    fn run_instances(&mut self, cx: &mut Context) {
-        let queues = self.catalog.queues.values();
-        let wanted: BTreeMap<_, _> =
-            queues.flat_map(|queue| instances(queue, self.catalog.cluster, cx.store)).collect();
-        for (_, (client, _)) in self.instances.extract_if(.., |key, (_, plan)| wanted.get(key) != Some(plan))
+    fn run(&mut self, group: GroupId, cx: &mut Context) {
+        let catalog = self.catalog.clone();
+        let queue = catalog.queues.get(&group);
+        if let Some(queue) = queue {
+            self.run_replica(queue, cx);
+        } else if let Some(running) = self.groups.get_mut(&group).filter(|_| catalog.is_deleted(group))
+            && !std::mem::replace(&mut running.retiring, true)
+        {
+            cx.tell(Address::Group(group), Event::Retire);
+        }
+        let wanted = queue.map(|queue| instances::wanted(queue, &catalog, cx.store)).unwrap_or_default();
+        let of_group = (group, 0)..=(group, usize::MAX);
+        for (_, (client, _)) in
+            self.instances.extract_if(of_group, |key, (_, plan)| wanted.get(&key.1) != Some(plan))
         {
             cx.tell(Address::Client(client), Event::Retire);
         }
-        for (key, plan) in wanted {
-            self.instances.entry(key).or_insert_with(|| {
+        for (number, plan) in wanted {
+            self.instances.entry((group, number)).or_insert_with(|| {
                 let client = self.next_client;
                 self.next_client += 1;
-                let spawn = match plan.clone() {
-                    InstancePlan::Connector(plan) => Spawn::Connector(Box::new(Connector::new(client, plan))),
-                    InstancePlan::Parser(plan) => Spawn::Parser(Box::new(Parser::new(client, plan))),
-                };
-                cx.effects.push(Effect::Start(Address::Client(client), spawn));
+                cx.effects.push(Effect::Start(Address::Client(client), plan.clone().spawn(client)));
                 (client, plan)
             });
         }
     }
-}
-
-fn instances(queue: &QueueRecord, cluster: u64, me: StoreId) -> Vec<((GroupId, usize), InstancePlan)> {
-    let Some((stream, spec)) = queue.stream.as_ref().and_then(|stream| Some((stream, stream.spec.as_ref()?)))
-    else {
-        return Vec::new();
-    };
-    let (group, mut plans) = (queue.group, Vec::new());
-    if let Some(assignment) = stream.connector.filter(|assignment| assignment.store == me)
-        && let Some(Source::Directory(directory)) = spec.connector.as_ref().and_then(|it| it.source.clone())
-    {
-        // The number of parsers is nothing to the connector.
-        let parser =
-            quayside_protocol::v1::ParserSpec { instances: 0, ..spec.parser.clone().unwrap_or_default() };
-        let failed_max = if spec.failed_max == 0 { DEFAULT_FAILED_MAX } else { spec.failed_max };
-        let plan = ConnectorPlan { group, epoch: assignment.epoch, directory, parser, failed_max };
-        plans.push(((group, 0), InstancePlan::Connector(plan)));
-    }
-    for (number, _) in stream.parsers.iter().enumerate().filter(|(_, assignment)| assignment.store == me) {
-        let mut sinks = stream.earlier_sinks.clone();
-        sinks.insert(stream.sink_version, spec.sink.clone().unwrap_or_default());
-        let plan = ParserPlan { group, number, ledger: format!("{cluster:x}-{group}"), sinks };
-        plans.push(((group, number + 1), InstancePlan::Parser(plan)));
-    }
-    plans
 }
 
 impl Machine for Supervisor {
@@ -199,23 +180,31 @@ impl Machine for Supervisor {
                 for address in [Address::Router, placement, Address::Liveness] {
                     cx.tell(address, Event::Catalog { catalog: catalog.clone(), leading });
                 }
-                self.stale |= catalog.revision != self.catalog.revision;
+                self.stale.extend(catalog.changed_since(&self.catalog).chain([CATALOG]));
+                // A queue may have been deleted while this node was away.
+                if catalog.revision > self.catalog.revision + 1 {
+                    self.stale.extend(self.groups.keys().filter(|&&group| catalog.is_deleted(group)));
+                }
+                if !Arc::ptr_eq(&catalog.tenants, &self.catalog.tenants) {
+                    self.stale
+                        .extend(catalog.queues.values().filter(|it| it.webhook.is_some()).map(|it| it.group));
+                }
                 self.catalog = catalog;
             }
             Event::Retired(group) => {
                 self.retired.extend(self.groups.remove(&group).map(|running| (group, running.replica)));
-                self.stale = true;
+                self.stale.insert(group);
             }
             _ => {}
         }
     }
 
     fn flush(&mut self, cx: &mut Context) -> Option<u64> {
-        if std::mem::take(&mut self.stale) {
-            let catalog = self.catalog.clone();
-            self.tell_intent(CATALOG, &catalog.intent(), false, cx);
-            catalog.queues.values().for_each(|queue| self.run_replica(queue, cx));
-            self.run_instances(cx);
+        while let Some(group) = self.stale.pop_first() {
+            match group {
+                CATALOG => self.tell_intent(CATALOG, &self.catalog.intent(), false, cx),
+                _ => self.run(group, cx),
+            }
         }
         None
     }

@@ -171,6 +171,7 @@ impl Cluster {
                 let delay_us = self.about(5 * MS);
                 self.agenda.after(delay_us, Happening::Source(life, from, path, job));
             }
+            Effect::Post(_) => unreachable!("no workload has a webhook"),
             Effect::Sink(job) => self.start_sink(life, from, job),
             Effect::Show(Sight::Catalog(catalog)) => self.watch.shown(catalog),
             Effect::Show(_) => {}

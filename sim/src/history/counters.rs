@@ -18,7 +18,7 @@ pub fn check_queue(history: &QueueHistory) -> Result<(), Violation> {
 pub fn check_stream(history: &StreamHistory) -> Result<(), Violation> {
     let [inserted, filtered, failed] =
         [&history.table, &history.filtered, &history.failed].map(|records| records.len() as u64);
-    let seen = RecordCounts { read: inserted + filtered + failed, inserted, filtered, failed };
+    let seen = RecordCounts { read: inserted + filtered + failed, inserted, filtered, failed, discarded: 0 };
     require!(NAME, history.counts == seen, "the stream reports {:?}, but has {seen:?}", history.counts);
     let Some(runs) = &history.runs else { return Ok(()) };
     let mut sum = RecordCounts::default();

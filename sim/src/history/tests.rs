@@ -25,7 +25,7 @@ fn queue_objection(spoil: impl FnOnce(&mut QueueHistory)) -> Option<&'static str
 }
 
 fn stream_objection(spoil: impl FnOnce(&mut StreamHistory)) -> Option<&'static str> {
-    let counts = RecordCounts { read: 4, inserted: 2, filtered: 1, failed: 1 };
+    let counts = RecordCounts { read: 4, inserted: 2, filtered: 1, failed: 1, discarded: 0 };
     let mut history = StreamHistory {
         source: [1, 2, 3].into(),
         withdrawn: [4, 5].into(),

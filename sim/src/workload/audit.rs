@@ -34,9 +34,9 @@ impl Audit {
     }
 
     pub fn answered(&mut self, answer: Answer, port: &mut Port) {
-        let more_failures = answer.ticket == STATUS || !answer.failures.is_empty();
+        let more_failures = answer.ticket == STATUS || !answer.failed_rows.is_empty();
         let more_runs = answer.ticket == FAILURES || !answer.runs.is_empty();
-        self.failures.extend(answer.failures);
+        self.failures.extend(quayside_core::queue::failures(&answer));
         self.runs.extend(answer.runs);
         if let Some(status) = answer.status {
             self.status = status;

@@ -49,8 +49,12 @@ fn stream_spec(load: &StreamLoad) -> StreamSpec {
 
 impl Operator {
     pub fn new(scenario: &Scenario) -> Operator {
-        let queues =
-            scenario.queues.iter().map(|load| QueueSpec { name: load.name.clone(), replicas: load.replicas });
+        let queues = scenario.queues.iter().map(|load| QueueSpec {
+            name: load.name.clone(),
+            replicas: load.replicas,
+            delivery_limit: Some(0),
+            ..QueueSpec::default()
+        });
         let wanted = ApplyRequest {
             env: DEFAULT_ENV.into(),
             queues: queues.collect(),
@@ -68,7 +72,7 @@ impl Operator {
         self.sent = self.version;
         let sinks = self.wanted.streams.iter().filter_map(|stream| stream.sink.clone());
         let sink_locations = sinks.map(|sink| (sink.table, sink.url)).collect();
-        let declare = Declare { request: Some(self.wanted.clone()), sink_locations };
+        let declare = Declare { request: Some(self.wanted.clone()), sink_locations, ..Declare::default() };
         port.request(connection, Request::one(self.version, Change::Declare(declare).into()));
     }
 }

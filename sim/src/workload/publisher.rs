@@ -2,10 +2,9 @@ use std::collections::VecDeque;
 use std::ops::Range;
 
 use bytes::Bytes;
-use quayside_core::packing;
+use quayside_core::packing::{self, Message};
 use quayside_core::router::Request;
 use quayside_protocol::internal::{Reason, Refusal, command};
-use quayside_protocol::v1::Message;
 use rand::RngExt;
 
 use super::{Connection, Port, group_of};

@@ -2,10 +2,12 @@
 
 use std::collections::BTreeSet;
 
-use quayside_protocol::internal::{Declare, QueueRecord, StreamRecord};
+use quayside_protocol::internal::{Declare, QueueRecord, Reason, Refusal, StreamRecord};
 use quayside_protocol::v1::{QueueSpec, SinkSpec, StreamSpec};
 
-use super::Catalog;
+use super::{Catalog, tenants};
+use crate::queue::rules::CLASSIC;
+use crate::refusal;
 
 pub const DEFAULT_ENV: &str = "default";
 
@@ -15,47 +17,77 @@ pub fn is_on_one_node(sink: &SinkSpec) -> bool {
 }
 
 impl Catalog {
-    /// Changes all that is declared or, with an error, nothing.
-    pub fn declare(&mut self, declare: &Declare) -> Result<(), String> {
+    /// Changes all that is declared or, with a refusal, nothing.
+    pub fn declare(&mut self, declare: &Declare) -> Result<(), Refusal> {
         let Some(request) = &declare.request else { return Ok(()) };
+        if !self.tenants.environments.contains_key(&request.env) {
+            return Err(tenants::no_environment(&request.env));
+        }
         let queues = request.queues.iter().map(|spec| (spec.clone(), None));
-        let streams = request.streams.iter();
-        let streams =
-            streams.map(|spec| (QueueSpec { name: spec.name.clone(), replicas: spec.replicas }, Some(spec)));
+        let of_stream = |spec: &StreamSpec| QueueSpec {
+            name: spec.name.clone(),
+            replicas: spec.replicas,
+            ..QueueSpec::default()
+        };
+        let streams = request.streams.iter().map(|spec| (of_stream(spec), Some(spec)));
         let (mut names, mut changed, mut next_group) = (BTreeSet::new(), Vec::new(), self.next_group);
         for (spec, stream) in queues.chain(streams) {
             let name = spec.name.clone();
             if !names.insert(name.clone()) {
-                return Err(format!("\"{name}\" is declared twice; a stream's queue has the stream's name"));
+                return Err(invalid(format!(
+                    "{name:?} is declared twice; a stream's queue has the stream's name"
+                )));
             }
             let old = self.queue(&request.env, &name).map(|old| old.as_ref());
-            let mut queue = match old {
-                Some(old) if old.stream.is_some() == stream.is_some() => old.clone(),
-                Some(_) if stream.is_some() => return Err(format!("a queue is named \"{name}\" already")),
-                Some(_) => return Err(format!("a stream is named \"{name}\" already")),
-                None => {
-                    next_group += 1;
-                    QueueRecord { group: next_group - 1, env: request.env.clone(), ..QueueRecord::default() }
-                }
-            };
-            queue.spec = Some(spec);
+            check_against(old, &spec, stream.is_some(), declare.expected.get(&name).copied())?;
+            let mut queue = old.cloned().unwrap_or_else(|| {
+                next_group += 1;
+                QueueRecord { group: next_group - 1, env: request.env.clone(), ..QueueRecord::default() }
+            });
+            if queue.spec.as_ref() != Some(&spec) {
+                (queue.spec, queue.spec_revision) = (Some(spec), self.revision + 1);
+            }
             if let Some(spec) = stream {
                 let location = declare.sink_locations.get(&name).map_or("", String::as_str);
-                update_stream(
-                    queue.stream.get_or_insert_default(),
-                    spec,
-                    location,
-                    request.forget_earlier_sinks,
-                )?;
+                let stream = queue.stream.get_or_insert_default();
+                update_stream(stream, spec, location, request.forget_earlier_sinks).map_err(invalid)?;
             }
             if old != Some(&queue) {
                 changed.push(queue);
             }
         }
-        self.revision += u64::from(!changed.is_empty());
+        let revision = self.revision + u64::from(!changed.is_empty());
         changed.into_iter().for_each(|queue| self.put(queue));
+        self.revision = revision;
         Ok(())
     }
+}
+
+fn invalid(message: String) -> Refusal {
+    refusal(Reason::Invalid, message)
+}
+
+fn check_against(
+    old: Option<&QueueRecord>,
+    spec: &QueueSpec,
+    is_stream: bool,
+    expected: Option<u64>,
+) -> Result<(), Refusal> {
+    let name = &spec.name;
+    if let Some(old) = old.filter(|old| old.stream.is_some() != is_stream || expected == Some(0)) {
+        let kind = if old.stream.is_some() { "stream" } else { "queue" };
+        return Err(refusal(Reason::Exists, format!("a {kind} is named {name:?} already")));
+    }
+    if expected.is_some_and(|expected| expected != old.map_or(0, |old| old.spec_revision)) {
+        return Err(refusal(Reason::Outdated, format!("{name:?} was changed meanwhile; try again")));
+    }
+    let nature = |spec: &QueueSpec| (spec.r#type == CLASSIC, spec.transient);
+    if old.and_then(|old| old.spec.as_ref()).is_some_and(|old| nature(old) != nature(spec)) {
+        return Err(invalid(format!(
+            "the type and durability of {name:?} cannot change; make another queue"
+        )));
+    }
+    Ok(())
 }
 
 /// Only the database that a batch was bound for knows whether it has landed, so that one must stay in reach.

@@ -2,23 +2,28 @@
 
 mod declare;
 mod service;
+pub mod tenants;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use imbl::OrdMap;
+use imbl::ordmap::DiffItem;
 use quayside_protocol::internal::{
-    CatalogImage, Founding, Intent, Member, NodeRecord, Plan, QueueRecord, Reason, Refusal, Settled,
+    CatalogImage, Founding, Intent, Member, NodeRecord, Plan, QueueRecord, Reason, Refusal, Remove, Settled,
+    Tenants, Usage, catalog_command::Change,
 };
 use serde::{Deserialize, Serialize};
 
 pub use self::declare::{DEFAULT_ENV, is_on_one_node};
 pub use self::service::CatalogService;
 use crate::encoded::Encoded;
-use crate::{CATALOG, GroupId, StoreId, refusal};
+use crate::{CATALOG, GroupId, StoreId, refusal, usage};
 
 /// More would slow each change down, and add little.
 const VOTERS_MAX: usize = 5;
 
+/// Its copies share their structure, so a copy and a comparison cost only as much as has changed.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(from = "Encoded<CatalogImage>", into = "Encoded<CatalogImage>")]
 pub struct Catalog {
@@ -28,17 +33,21 @@ pub struct Catalog {
     next_group: GroupId,
     /// The first ones vote.
     pub nodes: Vec<NodeRecord>,
-    nodes_version: u64,
-    pub token_hashes: Vec<bytes::Bytes>,
-    pub queues: BTreeMap<GroupId, Arc<QueueRecord>>,
+    pub(crate) nodes_version: u64,
+    pub tenants: Arc<Tenants>,
+    pub queues: OrdMap<GroupId, Arc<QueueRecord>>,
     /// By environment and name.
-    groups: BTreeMap<(String, String), GroupId>,
+    groups: OrdMap<(String, String), GroupId>,
+    /// By environment: what its deleted queues took in.
+    pub past_usage: Arc<BTreeMap<String, Usage>>,
+    audit_entries: u64,
 }
 
 impl Catalog {
     pub fn founded(founding: &Founding) -> Catalog {
+        let (cluster, tenants) = (founding.cluster, Arc::new(tenants::first()));
         let mut catalog =
-            Catalog { cluster: founding.cluster, revision: 1, next_group: CATALOG + 1, ..Catalog::default() };
+            Catalog { cluster, tenants, revision: 1, next_group: CATALOG + 1, ..Catalog::default() };
         founding.nodes.iter().cloned().for_each(|node| catalog.admit(node));
         catalog
     }
@@ -51,6 +60,20 @@ impl Catalog {
     pub fn queues_of(&self, env: &str) -> impl Iterator<Item = &Arc<QueueRecord>> {
         let groups = self.groups.range((env.to_owned(), String::new())..);
         groups.take_while(move |((its_env, _), _)| its_env == env).map(|(_, group)| &self.queues[group])
+    }
+
+    /// Ids are never reused, so this stays true.
+    pub fn is_deleted(&self, group: GroupId) -> bool {
+        group != CATALOG && group < self.next_group && !self.queues.contains_key(&group)
+    }
+
+    /// The queues that were added, changed or deleted since an earlier catalog.
+    pub(crate) fn changed_since<'a>(&'a self, earlier: &'a Catalog) -> impl Iterator<Item = GroupId> + 'a {
+        earlier.queues.diff(&self.queues).map(|item| match item {
+            DiffItem::Add(&group, _)
+            | DiffItem::Remove(&group, _)
+            | DiffItem::Update { new: (&group, _), .. } => group,
+        })
     }
 
     pub fn node(&self, store: StoreId) -> Option<&NodeRecord> {
@@ -68,7 +91,7 @@ impl Catalog {
         Intent { version: self.nodes_version, voters, learners: members.collect() }
     }
 
-    pub(crate) fn possible_leaders(&self, group: GroupId) -> Vec<StoreId> {
+    pub fn possible_leaders(&self, group: GroupId) -> Vec<StoreId> {
         if group == CATALOG {
             return self.nodes.iter().take(VOTERS_MAX).map(|node| node.store).collect();
         }
@@ -76,17 +99,66 @@ impl Catalog {
         members.map(|member| member.store).collect()
     }
 
+    /// Makes the change whole or, with a refusal, not at all.
+    pub fn change(&mut self, change: Change) -> Result<(), Refusal> {
+        match change {
+            Change::Declare(declare) => return self.declare(&declare),
+            Change::Plan(plan) => return self.follow(plan),
+            Change::Settled(settled) => self.settle(settled),
+            Change::Remove(remove) => self.remove(remove)?,
+            Change::CreateEnvironment(name) => tenants::create_environment(self.tenants_mut(), name)?,
+            Change::DeleteEnvironment(name) => {
+                if let Some(queue) = self.queues_of(&name).next() {
+                    let message = format!(
+                        "the environment still has queues or streams, such as {:?}",
+                        self::name(queue)
+                    );
+                    return Err(refusal(Reason::Invalid, message));
+                }
+                tenants::delete_environment(self.tenants_mut(), &name)?;
+            }
+            Change::SetMessaging(it) => {
+                tenants::scope(self.tenants_mut(), &it.env, it.all_envs)?.messaging = it.on
+            }
+            Change::SetTier(it) => tenants::scope(self.tenants_mut(), &it.env, it.all_envs)?.tier = it.tier,
+            Change::AddToken(record) => tenants::add_token(self.tenants_mut(), record)?,
+            Change::SetTokenActive(request) => tenants::set_token_active(self.tenants_mut(), &request)?,
+        }
+        self.revision += 1;
+        Ok(())
+    }
+
+    fn tenants_mut(&mut self) -> &mut Tenants {
+        Arc::make_mut(&mut self.tenants)
+    }
+
+    /// For the change that will make the next revision.
     fn put(&mut self, queue: QueueRecord) {
-        self.next_group = self.next_group.max(queue.group + 1);
-        self.groups.insert((queue.env.clone(), name(&queue).to_owned()), queue.group);
+        self.insert(QueueRecord { revision: self.revision + 1, ..queue });
+    }
+
+    fn insert(&mut self, queue: QueueRecord) {
+        if !self.queues.contains_key(&queue.group) {
+            self.next_group = self.next_group.max(queue.group + 1);
+            self.groups.insert((queue.env.clone(), name(&queue).to_owned()), queue.group);
+        }
         self.queues.insert(queue.group, Arc::new(queue));
+    }
+
+    fn remove(&mut self, Remove { group, usage }: Remove) -> Result<(), Refusal> {
+        let queue = self
+            .queues
+            .remove(&group)
+            .ok_or_else(|| refusal(Reason::NotFound, "the queue has been deleted"))?;
+        self.groups.remove(&(queue.env.clone(), name(&queue).to_owned()));
+        let past = Arc::make_mut(&mut self.past_usage).entry(queue.env.clone()).or_default();
+        usage::add(past, &usage.unwrap_or_default());
+        Ok(())
     }
 
     /// A node under a known name takes the place of the store that had it.
     fn admit(&mut self, node: NodeRecord) {
-        if !self.token_hashes.contains(&node.token_hash) {
-            self.token_hashes.push(node.token_hash.clone());
-        }
+        tenants::add_first_token(self.tenants_mut(), &node);
         let is_replaced = |known: &NodeRecord| known.name == node.name || known.store == node.store;
         let place = self.nodes.iter().position(is_replaced).unwrap_or(self.nodes.len());
         self.nodes.retain(|known| !is_replaced(known));
@@ -95,22 +167,24 @@ impl Catalog {
     }
 
     pub fn follow(&mut self, plan: Plan) -> Result<(), Refusal> {
-        if plan.revision != self.revision {
-            return Err(refusal(Reason::Outdated, "the catalog has changed since the plan was made"));
+        if plan.nodes_version != self.nodes_version {
+            return Err(refusal(Reason::Outdated, "the nodes have changed since the plan was made"));
         }
         plan.admitted.into_iter().for_each(|node| self.admit(node));
-        plan.queues.into_iter().for_each(|queue| self.put(queue));
+        for queue in plan.queues {
+            if self.queues.get(&queue.group).is_some_and(|present| present.revision == queue.revision) {
+                self.put(queue);
+            }
+        }
         self.revision += 1;
         Ok(())
     }
 
     fn settle(&mut self, Settled { group, version }: Settled) {
-        if let Some(queue) = self.queues.get_mut(&group)
+        if let Some(queue) = self.queues.get(&group)
             && queue.intent.as_ref().is_some_and(|intent| intent.version == version)
-            && !queue.leaving.is_empty()
         {
-            Arc::make_mut(queue).leaving.clear();
-            self.revision += 1;
+            self.put(QueueRecord { leaving: Vec::new(), ..QueueRecord::clone(queue) });
         }
     }
 }
@@ -124,37 +198,43 @@ pub fn members(queue: &QueueRecord) -> impl Iterator<Item = &Member> {
     queue.intent.iter().flat_map(|intent| intent.voters.iter().chain(&intent.learners)).chain(&queue.leaving)
 }
 
+/// Of its webhook, its connector and its parsers.
+pub fn instance_stores(queue: &QueueRecord) -> impl Iterator<Item = StoreId> {
+    let of_stream = queue.stream.iter().flat_map(|stream| stream.connector.iter().chain(&stream.parsers));
+    of_stream.chain(&queue.webhook).map(|assignment| assignment.store)
+}
+
 impl From<Encoded<CatalogImage>> for Catalog {
     fn from(image: Encoded<CatalogImage>) -> Catalog {
-        let CatalogImage { cluster, revision, next_group, nodes, nodes_version, token_hashes, queues } =
-            image.get();
+        let image = image.get();
         let mut catalog = Catalog {
-            cluster,
-            revision,
-            next_group,
-            nodes,
-            nodes_version,
-            token_hashes,
+            cluster: image.cluster,
+            revision: image.revision,
+            next_group: image.next_group,
+            nodes: image.nodes,
+            nodes_version: image.nodes_version,
+            tenants: Arc::new(image.tenants.unwrap_or_default()),
+            past_usage: Arc::new(image.past_usage),
+            audit_entries: image.audit_entries,
             ..Catalog::default()
         };
-        queues.into_iter().for_each(|queue| catalog.put(queue));
+        image.queues.into_iter().for_each(|queue| catalog.insert(queue));
         catalog
     }
 }
 
 impl From<Catalog> for Encoded<CatalogImage> {
     fn from(catalog: Catalog) -> Self {
-        let Catalog { cluster, revision, next_group, nodes, nodes_version, token_hashes, queues, .. } =
-            catalog;
-        let queues = queues.into_values().map(Arc::unwrap_or_clone).collect();
         Encoded::new(&CatalogImage {
-            cluster,
-            revision,
-            next_group,
-            nodes,
-            nodes_version,
-            token_hashes,
-            queues,
+            cluster: catalog.cluster,
+            revision: catalog.revision,
+            next_group: catalog.next_group,
+            nodes: catalog.nodes,
+            nodes_version: catalog.nodes_version,
+            tenants: Some(Arc::unwrap_or_clone(catalog.tenants)),
+            queues: catalog.queues.values().map(|queue| QueueRecord::clone(queue)).collect(),
+            past_usage: Arc::unwrap_or_clone(catalog.past_usage),
+            audit_entries: catalog.audit_entries,
         })
     }
 }

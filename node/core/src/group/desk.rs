@@ -13,6 +13,8 @@ use crate::{Context, StoreId, refusal};
 /// Lasts one term. Nothing in it is replicated.
 pub(super) struct Desk {
     pub term: u64,
+    /// The log's clock and this node's when the term began.
+    opened_ms: (u64, u64),
     steps: Vec<Step>,
     /// By node: its session, and the sequence number after the last one that entered the log.
     expected: BTreeMap<StoreId, (u64, u64)>,
@@ -27,8 +29,10 @@ pub(super) struct Desk {
 }
 
 impl Desk {
-    pub fn new(host: Host) -> Desk {
+    /// Only the time since the last entry is taken from wall clocks, so one that jumps later upsets no timeout.
+    pub fn new(host: Host, cx: &Context) -> Desk {
         Desk {
+            opened_ms: (host.sessions.clock_ms + cx.unix_ms.saturating_sub(host.sessions.time_ms), cx.now_ms),
             term: host.replica.term(),
             steps: Vec::new(),
             expected: BTreeMap::new(),
@@ -40,6 +44,10 @@ impl Desk {
             intent_proposed: 0,
             intent_reported: 0,
         }
+    }
+
+    pub fn clock_ms(&self, cx: &Context) -> u64 {
+        self.opened_ms.0 + (cx.now_ms - self.opened_ms.1)
     }
 
     pub fn push(&mut self, store: StoreId, kind: step::Kind) {
@@ -120,10 +128,11 @@ impl Desk {
         if !replica.takes_proposals() {
             return;
         }
+        let clock_ms = self.clock_ms(cx);
         let mut steps = self.steps.drain(..).peekable();
         while let Some(first) = steps.next() {
             let mut bytes = first.encoded_len();
-            let mut proposal = Proposal { time_ms: cx.unix_ms, steps: vec![first] };
+            let mut proposal = Proposal { time_ms: cx.unix_ms, clock_ms, steps: vec![first] };
             while let Some(step) = steps.next_if(|step| {
                 bytes += step.encoded_len();
                 bytes <= cx.limits.entry_bytes
@@ -139,7 +148,7 @@ impl Desk {
             let Some(session) = host.sessions.get(store) else { continue };
             self.to_confirm.remove(&store);
             let welcome = Welcome {
-                applied: Some(session.applied(service.revision())),
+                applied: Some(session.applied()),
                 expected_sequence: *self.expected(store, session),
                 consumers: service.consumers_of(store),
             };
@@ -147,12 +156,7 @@ impl Desk {
         }
         for store in std::mem::take(&mut self.to_confirm) {
             let Some(session) = host.sessions.get(store) else { continue };
-            host.reply(
-                store,
-                session.boot,
-                to_router::Body::Applied(session.applied(service.revision())),
-                cx,
-            );
+            host.reply(store, session.boot, to_router::Body::Applied(session.applied()), cx);
         }
     }
 }

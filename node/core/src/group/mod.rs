@@ -14,12 +14,13 @@ use std::collections::BTreeMap;
 use bytes::Bytes;
 use prost::Message;
 use quayside_protocol::internal::{
-    Intent, Proposal, Reason, Settled, Submit, catalog_command, command, step, to_group,
+    Intent, Proposal, Reason, Settings, Settled, Submit, catalog_command, command, step, to_group,
 };
 use quayside_storage::{Error, Op, checkpoint};
 use raft::eraftpb::Entry;
 
 use self::desk::Desk;
+pub(crate) use self::service::decode_rows;
 pub use self::service::{Applying, Host, Service};
 pub use self::sessions::{Session, Sessions};
 use crate::disk::Ticket;
@@ -40,6 +41,7 @@ pub struct Group<S> {
     seekers: BTreeMap<StoreId, u64>,
     intent: Intent,
     intent_awaited: bool,
+    settings: Settings,
     checkpoint_size: usize,
     /// A checkpoint at the next sleep might let something be deleted.
     untidy: bool,
@@ -67,6 +69,7 @@ impl<S: Service> Group<S> {
             seekers: BTreeMap::new(),
             intent: Intent::default(),
             intent_awaited: false,
+            settings: Settings::default(),
             untidy: true,
             retired: false,
         })
@@ -96,7 +99,7 @@ impl<S: Service> Group<S> {
     }
 
     fn receive(&mut self, from: StoreId, body: to_group::Body, cx: &mut Context) {
-        let Some(body) = self.replica.receive(from, body, cx) else { return self.check_desk() };
+        let Some(body) = self.replica.receive(from, body, cx) else { return self.check_desk(cx) };
         let host = Host { replica: &self.replica, sessions: &self.sessions };
         match (body, &mut self.desk) {
             (to_group::Body::Hello(boot), Some(desk)) => desk.hello(from, boot, host),
@@ -112,16 +115,25 @@ impl<S: Service> Group<S> {
         }
     }
 
-    fn check_desk(&mut self) {
+    fn check_desk(&mut self, cx: &mut Context) {
         let serving = self.replica.is_serving();
         self.desk.take_if(|desk| !serving || desk.term != self.replica.term());
-        if serving && self.desk.is_none() {
+        let host = Host { replica: &self.replica, sessions: &self.sessions };
+        if serving && self.desk.is_none() && self.service.may_serve(host, cx) {
             tracing::debug!(group = self.replica.keys().group, term = self.replica.term(), "leading");
-            let host = Host { replica: &self.replica, sessions: &self.sessions };
-            let desk = self.desk.insert(Desk::new(host));
+            let desk = self.desk.insert(Desk::new(host, cx));
             for (store, boot) in std::mem::take(&mut self.seekers) {
                 desk.hello(store, boot, host);
             }
+            self.push_own_commands(cx);
+        }
+    }
+
+    fn push_own_commands(&mut self, cx: &mut Context) {
+        let Some(desk) = &mut self.desk else { return };
+        let host = Host { replica: &self.replica, sessions: &self.sessions };
+        for command in self.service.own_commands(desk.clock_ms(cx), host, cx) {
+            desk.push(cx.store, step::Kind::Own(command));
         }
     }
 
@@ -129,7 +141,10 @@ impl<S: Service> Group<S> {
         if let Some(image) = installed {
             self.untidy = true;
             match decode_state(&image.state) {
-                Ok(state) => (self.sessions, self.service) = state,
+                Ok(state) => {
+                    (self.sessions, self.service) = state;
+                    self.service.configure(self.settings.clone());
+                }
                 Err(error) => return cx.effects.push(Effect::Damaged(error.to_string())),
             }
         }
@@ -147,30 +162,41 @@ impl<S: Service> Group<S> {
         let proposal = Proposal::decode(entry.data.clone()).expect("a leader encoded it");
         let time_ms = self.sessions.time_ms.max(proposal.time_ms);
         self.sessions.time_ms = time_ms;
-        let mut entry =
-            Applying { index: entry.index, time_ms, data: &entry.data, keys: self.replica.keys(), ops };
+        self.sessions.clock_ms = self.sessions.clock_ms.max(proposal.clock_ms);
+        let (clock_ms, keys) = (self.sessions.clock_ms, self.replica.keys());
+        let mut entry = Applying {
+            index: entry.index,
+            time_ms: proposal.time_ms,
+            clock_ms,
+            data: &entry.data,
+            keys,
+            ops,
+        };
         for step in proposal.steps {
             match step.kind {
                 Some(step::Kind::Submit(submit)) => self.apply_submit(step.store, submit, &mut entry),
+                Some(step::Kind::Own(command)) => {
+                    drop(command.kind.map(|kind| self.service.apply(step.store, kind, &mut entry)));
+                }
                 Some(step::Kind::Intent(intent)) => self.replica.intend(&intent),
                 Some(step::Kind::OpenBoot(boot)) => {
                     if self.sessions.open(step.store, boot, entry.index) {
-                        self.service.end_session(step.store, true);
+                        self.service.end_session(step.store, true, &mut entry);
                     }
-                    self.session_changed(step.store, cx);
+                    self.session_changed(step.store, &mut entry, cx);
                 }
                 Some(step::Kind::EndSession(id)) => {
                     if let Some(session) = self.sessions.get_mut(step.store, id) {
                         session.ended_ms = Some(time_ms);
-                        self.service.end_session(step.store, false);
+                        self.service.end_session(step.store, false, &mut entry);
                     }
-                    self.session_changed(step.store, cx);
+                    self.session_changed(step.store, &mut entry, cx);
                 }
                 Some(step::Kind::ForgetSession(id)) => {
                     if self.sessions.forget(step.store, id) {
-                        self.service.end_session(step.store, true);
+                        self.service.end_session(step.store, true, &mut entry);
                     }
-                    self.session_changed(step.store, cx);
+                    self.session_changed(step.store, &mut entry, cx);
                 }
                 None => {}
             }
@@ -178,9 +204,9 @@ impl<S: Service> Group<S> {
         self.service.end_entry(&mut entry, cx);
     }
 
-    fn session_changed(&mut self, store: StoreId, cx: &Context) {
+    fn session_changed(&mut self, store: StoreId, entry: &mut Applying, cx: &Context) {
         for expired in self.sessions.expire(cx.limits.session_expiry_ms) {
-            self.service.end_session(expired, true);
+            self.service.end_session(expired, true, entry);
         }
         if let Some(desk) = &mut self.desk {
             desk.session_changed(store);
@@ -191,12 +217,17 @@ impl<S: Service> Group<S> {
         let Some(session) = self.sessions.get_mut(store, submit.session) else { return };
         let revived = session.ended_ms.take().is_some();
         session.refusals.retain(|&sequence, _| sequence >= submit.answered);
+        session.results.retain(|&sequence, _| sequence >= submit.answered);
         for (command, sequence) in submit.commands.into_iter().zip(submit.first_sequence..) {
             if sequence != session.next_sequence {
                 continue;
             }
             session.next_sequence += 1;
             let result = match command.kind {
+                _ if command.follows && session.last_was_refused => {
+                    self.service.skip(store);
+                    Err(refusal(Reason::Invalid, ""))
+                }
                 Some(command::Kind::Refused(refusal)) => {
                     self.service.skip(store);
                     Err(refusal)
@@ -204,8 +235,10 @@ impl<S: Service> Group<S> {
                 Some(kind) => self.service.apply(store, kind, entry),
                 None => Err(refusal(Reason::Invalid, "this version of Quayside does not know the command")),
             };
-            if let Err(refusal) = result {
-                session.refusals.insert(sequence, Encoded::new(&refusal));
+            session.last_was_refused = result.is_err();
+            match result {
+                Ok(result) => session.results.extend((result > 0).then_some((sequence, result))),
+                Err(refusal) => drop(session.refusals.insert(sequence, Encoded::new(&refusal))),
             }
         }
         if let Some(desk) = &mut self.desk {
@@ -215,7 +248,8 @@ impl<S: Service> Group<S> {
     }
 
     fn lead(&mut self, cx: &mut Context) {
-        self.check_desk();
+        self.check_desk(cx);
+        self.push_own_commands(cx);
         let Some(desk) = &mut self.desk else { return };
         desk.end_sessions_of_the_gone(Host { replica: &self.replica, sessions: &self.sessions });
         let version = self.intent.version;
@@ -283,6 +317,12 @@ impl<S: Service> Machine for Group<S> {
                 }
             }
             Event::Intent { intent, awaited } => (self.intent, self.intent_awaited) = (intent, awaited),
+            Event::Configure(settings) => {
+                self.settings = *settings;
+                self.service.configure(self.settings.clone());
+                // Ahead of any command that was sent after the change.
+                self.push_own_commands(cx);
+            }
             Event::Retire => self.retire(cx),
             _ => {}
         }
@@ -298,7 +338,7 @@ impl<S: Service> Machine for Group<S> {
                 self.replica.tick(cx);
             }
             self.lead(cx);
-            while let Some(progress) = self.replica.poll(cx) {
+            while let Some(progress) = self.replica.poll(self.service.is_volatile(), cx) {
                 self.advance(progress, cx);
                 self.lead(cx);
             }
@@ -315,6 +355,9 @@ impl<S: Service> Machine for Group<S> {
         }
         self.checkpoint_if_due(cx);
         self.replica.evict(self.service.first_wanted_entry(), &cx.limits);
-        earliest(deadline, self.replica.deadline())
+        let due = self.desk.as_ref().zip(self.service.next_due_ms());
+        let due =
+            due.map(|(desk, due_ms)| cx.now_ms.saturating_add(due_ms.saturating_sub(desk.clock_ms(cx))));
+        earliest(earliest(deadline, due), self.replica.deadline())
     }
 }

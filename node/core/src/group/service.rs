@@ -1,23 +1,29 @@
 //! What a group replicates: a queue, or the catalog.
 
+use std::ops::Range;
+
 use bytes::Bytes;
+use prost::Message;
 use quayside_protocol::internal::{
-    Answer, Credit, Frame, Query, Refusal, ToRouter, command, frame, to_router,
+    Answer, Command, Credit, Frame, Query, Refusal, Settings, ToRouter, command, frame, to_router,
 };
-use quayside_storage::keys::GroupKeys;
+use quayside_storage::keys::{GroupKeys, Table};
 use quayside_storage::{Op, Row};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::Sessions;
-use crate::disk::Ticket;
+use crate::disk::{Purpose, Ticket};
 use crate::replica::{Pins, Replica};
 use crate::{Context, StoreId};
 
 /// The entry being applied.
 pub struct Applying<'a> {
     pub index: u64,
+    /// The leader's wall clock.
     pub time_ms: u64,
+    /// The log's own clock, which never goes back.
+    pub clock_ms: u64,
     /// Commands' bytes are slices of this.
     pub data: &'a Bytes,
     pub keys: GroupKeys,
@@ -32,7 +38,24 @@ pub struct Host<'a> {
     pub sessions: &'a Sessions,
 }
 
+pub(crate) fn decode_rows<T: Message + Default>(rows: Vec<Row>) -> Vec<T> {
+    rows.into_iter().filter_map(|(_, row)| T::decode(row).ok()).collect()
+}
+
 impl Host<'_> {
+    /// The first page of these rows comes back to `Service::read_done`.
+    pub(crate) fn read_to_answer(
+        self,
+        to: StoreId,
+        query: Query,
+        table: Table,
+        numbers: Range<u64>,
+        cx: &mut Context,
+    ) {
+        let scan = self.replica.keys().scan_rows(table, numbers, cx.limits.entry_bytes);
+        cx.read(scan, self.replica.ticket(Purpose::Answer(to, Box::new(query))));
+    }
+
     pub(crate) fn reply(self, to: StoreId, boot: u64, body: to_router::Body, cx: &mut Context) {
         let message = ToRouter { boot, term: self.replica.term(), body: Some(body) };
         cx.send(Frame { to, group: self.replica.keys().group, body: Some(frame::Body::ToRouter(message)) });
@@ -61,18 +84,37 @@ pub trait Service {
 
     fn state(&self) -> &Self::State;
 
-    fn apply(&mut self, from: StoreId, command: command::Kind, entry: &mut Applying) -> Result<(), Refusal>;
+    /// What the result means depends on the command.
+    fn apply(&mut self, from: StoreId, command: command::Kind, entry: &mut Applying) -> Result<u64, Refusal>;
 
     /// Stands in for a command that the leader turned down.
     fn skip(&mut self, _from: StoreId) {}
 
     /// `forever`: the session will take no more commands.
-    fn end_session(&mut self, _store: StoreId, _forever: bool) {}
+    fn end_session(&mut self, _store: StoreId, _forever: bool, _entry: &mut Applying) {}
 
     fn end_entry(&mut self, _entry: &mut Applying, _cx: &Context) {}
 
-    fn revision(&self) -> u64 {
-        0
+    fn configure(&mut self, _settings: Settings) {}
+
+    /// Asked until it says yes, when this replica has become the leader.
+    fn may_serve(&self, _host: Host, _cx: &Context) -> bool {
+        true
+    }
+
+    /// Whether a lone replica may do without fsync.
+    fn is_volatile(&self) -> bool {
+        false
+    }
+
+    /// What the leader should log unasked, now.
+    fn own_commands(&mut self, _clock_ms: u64, _host: Host, _cx: &mut Context) -> Vec<Command> {
+        Vec::new()
+    }
+
+    /// When, on the log's clock, it will next have such a command.
+    fn next_due_ms(&self) -> Option<u64> {
+        None
     }
 
     fn consumers_of(&self, _store: StoreId) -> Vec<u64> {

@@ -13,9 +13,10 @@ pub struct Sessions {
     by_store: BTreeMap<StoreId, Session>,
     /// The latest time of any entry, so it never goes back with a leader's clock.
     pub(super) time_ms: u64,
+    pub(super) clock_ms: u64,
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Default, Serialize, Deserialize)]
 pub struct Session {
     /// The index of the entry that opened it.
     pub id: u64,
@@ -23,14 +24,22 @@ pub struct Session {
     pub(super) next_sequence: u64,
     /// By sequence number, until the node says that it has them.
     pub(super) refusals: BTreeMap<u64, Encoded<Refusal>>,
+    /// Likewise, those that are not 0.
+    pub(super) results: BTreeMap<u64, u64>,
+    pub(super) last_was_refused: bool,
     /// An ended session has no consumers, but still drops repeats: its node may only have been cut off.
     pub(super) ended_ms: Option<u64>,
 }
 
 impl Session {
-    pub(super) fn applied(&self, revision: u64) -> Applied {
+    pub(super) fn applied(&self) -> Applied {
         let refusals = self.refusals.iter().map(|(&sequence, refusal)| (sequence, refusal.get())).collect();
-        Applied { session: self.id, next_sequence: self.next_sequence, refusals, revision }
+        Applied {
+            session: self.id,
+            next_sequence: self.next_sequence,
+            refusals,
+            results: self.results.clone(),
+        }
     }
 }
 
@@ -62,8 +71,7 @@ impl Sessions {
             session.ended_ms = session.ended_ms.filter(|_| session.boot > boot);
             return false;
         }
-        let session =
-            Session { id: index, boot, next_sequence: 0, refusals: BTreeMap::new(), ended_ms: None };
+        let session = Session { id: index, boot, ..Session::default() };
         self.by_store.insert(store, session);
         true
     }

@@ -1,34 +1,25 @@
-//! Which messages wait, and which consumer holds each of the others.
+//! Which consumer holds each checked-out message, and who gets the next.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::{Bound, Range};
 
-use rangemap::{RangeMap, RangeSet};
+use quayside_protocol::internal::Subscribe;
 use serde::{Deserialize, Serialize};
 
+use super::rules::{Rules, coarsen};
+use super::waiting::{Lot, Waiting};
 use crate::StoreId;
+
+/// A message under suspicion this often is delivered alone from then on, so that the next failure has one cause.
+const SUSPICIONS_MAX: u8 = 3;
 
 /// A consumer's node, and its id there.
 pub(super) type ConsumerKey = (StoreId, u64);
 
-#[derive(Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub(super) struct History {
-    pub deliveries: u32,
-    /// Of the first parser that held the message, which may have landed it there. 0 if none has.
-    pub sink_version: u32,
-}
-
-/// Messages with consecutive ids, under consecutive delivery numbers.
-#[derive(Clone, Serialize, Deserialize)]
-pub(super) struct Held {
-    pub ids: Range<u64>,
-    pub history: History,
-}
-
-impl Held {
-    fn count(&self) -> u64 {
-        self.ids.end - self.ids.start
-    }
+#[derive(Serialize, Deserialize)]
+struct Held {
+    lot: Lot,
+    since_ms: u64,
 }
 
 #[derive(Default, Serialize, Deserialize)]
@@ -36,142 +27,225 @@ pub(super) struct Consumer {
     prefetch: u64,
     /// 0 unless it is a parser.
     pub sink_version: u32,
+    pub is_get: bool,
+    /// Its place in the order of subscribing.
+    rank: u64,
     next_number: u64,
     /// By first delivery number.
     held: BTreeMap<u64, Held>,
-    held_count: u64,
+    pub held_count: u64,
+    holds_suspect: bool,
+    /// It let an ack timeout pass, so it gets nothing until it settles something or another timeout passes.
+    paused: bool,
+    /// Its place in `Consumers::watched`.
+    watched_ms: Option<u64>,
 }
 
 impl Consumer {
     /// The first held messages from this delivery number on, and the number of the first of them.
-    pub fn held_from(&self, number: u64) -> Option<(u64, Held)> {
+    pub fn held_from(&self, number: u64) -> Option<(u64, Lot)> {
         if let Some((&first, held)) = self.held.range(..=number).next_back()
-            && number < first + held.count()
+            && number < first + held.lot.count()
         {
-            return Some((number, Held { ids: held.ids.start + (number - first)..held.ids.end, ..*held }));
+            return Some((number, held.lot.clone().split_off(number - first)));
         }
-        self.held.range(number..).next().map(|(&first, held)| (first, held.clone()))
+        self.held.range(number..).next().map(|(&first, held)| (first, held.lot.clone()))
     }
 
     fn split_at(&mut self, number: u64) {
         if let Some((&first, held)) = self.held.range_mut(..number).next_back()
-            && number < first + held.count()
+            && number < first + held.lot.count()
         {
-            let rest = Held { ids: held.ids.start + (number - first)..held.ids.end, ..*held };
-            held.ids.end = rest.ids.start;
+            let rest = Held { lot: held.lot.split_off(number - first), since_ms: held.since_ms };
             self.held.insert(number, rest);
         }
     }
 
-    fn room(&self) -> u64 {
-        self.prefetch - self.held_count
+    /// How many it can take of messages that are suspects, or are not.
+    fn room(&self, suspect: bool) -> u64 {
+        match self.prefetch.saturating_sub(self.held_count) {
+            _ if self.paused || (self.held_count > 0 && (suspect || self.holds_suspect)) => 0,
+            room if suspect => room.min(1),
+            room => room,
+        }
     }
 
-    fn hold(&mut self, ids: Range<u64>, mut history: History) {
-        if history.sink_version == 0 {
-            history.sink_version = self.sink_version;
+    fn hold(&mut self, mut lot: Lot, since_ms: u64) {
+        if lot.history.sink_version == 0 {
+            lot.history.sink_version = self.sink_version;
         }
-        let held = Held { ids, history };
         let number = self.next_number;
-        self.next_number += held.count();
-        self.held_count += held.count();
-        match self.held.iter_mut().next_back() {
-            Some((first, last))
-                if (first + last.count(), last.ids.end) == (number, held.ids.start)
-                    && last.history == history =>
-            {
-                last.ids.end = held.ids.end;
-            }
-            _ => drop(self.held.insert(number, held)),
+        self.next_number += lot.count();
+        self.held_count += lot.count();
+        let last = self.held.iter_mut().next_back();
+        let last =
+            last.filter(|(first, last)| **first + last.lot.count() == number && last.since_ms == since_ms);
+        if !last.is_some_and(|(_, last)| last.lot.absorb(&lot)) {
+            self.held.insert(number, Held { lot, since_ms });
         }
     }
+}
+
+fn is_suspect(lot: &Lot, rules: &Rules) -> bool {
+    rules.delivery_limit > 0 && lot.history.suspicions >= SUSPICIONS_MAX
 }
 
 #[derive(Default, Serialize, Deserialize)]
 pub(super) struct Consumers {
-    ready: RangeSet<u64>,
-    pub ready_count: u64,
-    /// Of ready messages that were held before.
-    histories: RangeMap<u64, History>,
     pub all: BTreeMap<ConsumerKey, Consumer>,
+    /// What finished gets still hold. They belong to no session.
+    leases: BTreeMap<ConsumerKey, Consumer>,
+    pub held_count: u64,
+    /// Those that may time out, by a time no later than that of their oldest delivery.
+    watched: BTreeSet<(u64, ConsumerKey)>,
+    subscriptions: u64,
     last_served: ConsumerKey,
 }
 
 impl Consumers {
-    pub fn make_ready(&mut self, ids: Range<u64>) {
-        self.ready_count += ids.end - ids.start;
-        self.ready.insert(ids);
+    /// Of real consumers, not gets.
+    pub fn count(&self) -> u64 {
+        self.all.values().filter(|consumer| !consumer.is_get).count() as u64
     }
 
-    pub fn held_count(&self) -> u64 {
-        self.all.values().map(|consumer| consumer.held_count).sum()
+    fn get_mut(&mut self, key: ConsumerKey) -> Option<&mut Consumer> {
+        self.all.get_mut(&key).or_else(|| self.leases.get_mut(&key))
     }
 
-    pub fn subscribe(&mut self, key: ConsumerKey, prefetch: u32, sink_version: u32) {
-        self.all.entry(key).or_insert(Consumer {
-            prefetch: prefetch.into(),
+    pub fn subscribe(&mut self, store: StoreId, subscribe: Subscribe) {
+        let Subscribe { consumer: id, prefetch, sink_version, is_get } = subscribe;
+        self.subscriptions += 1;
+        let (prefetch, rank) = (prefetch.into(), self.subscriptions);
+        self.all.entry((store, id)).or_insert(Consumer {
+            prefetch,
             sink_version,
+            is_get,
+            rank,
             ..Consumer::default()
         });
     }
 
+    /// Returns the number of its deliveries.
+    pub fn stop(&mut self, key: ConsumerKey) -> Option<u64> {
+        let consumer = self.all.get_mut(&key)?;
+        consumer.prefetch = 0;
+        Some(consumer.next_number)
+    }
+
+    /// Makes a lease of its first `keep` deliveries, and returns the others.
+    pub fn detach(&mut self, key: ConsumerKey, keep: u64) -> Option<Vec<Lot>> {
+        let consumer = self.all.remove(&key)?;
+        self.leases.insert(key, consumer);
+        Some(self.release(key, keep..u64::MAX))
+    }
+
     /// Takes from a consumer what it holds of these delivery numbers.
-    pub fn release(&mut self, key: ConsumerKey, numbers: Range<u64>) -> Vec<Held> {
-        let Some(consumer) = self.all.get_mut(&key).filter(|_| !numbers.is_empty()) else {
-            return Vec::new();
-        };
+    pub fn release(&mut self, key: ConsumerKey, numbers: Range<u64>) -> Vec<Lot> {
+        let Some(consumer) = self.get_mut(key).filter(|_| !numbers.is_empty()) else { return Vec::new() };
         consumer.split_at(numbers.start);
         consumer.split_at(numbers.end);
-        let released: Vec<_> = consumer.held.extract_if(numbers, |_, _| true).map(|(_, held)| held).collect();
-        consumer.held_count -= released.iter().map(Held::count).sum::<u64>();
+        let released: Vec<_> =
+            consumer.held.extract_if(numbers, |_, _| true).map(|(_, held)| held.lot).collect();
+        let count: u64 = released.iter().map(Lot::count).sum();
+        consumer.held_count -= count;
+        consumer.paused = false;
+        if consumer.held_count == 0 {
+            self.watch(key, None);
+            self.leases.remove(&key);
+        }
+        self.held_count -= count;
         released
     }
 
-    pub fn requeue(&mut self, Held { ids, mut history }: Held) {
-        // A parser gives a batch back because of an outage or a move, never because of the batch.
-        history.deliveries = history.deliveries.saturating_add(u32::from(history.sink_version == 0));
-        self.histories.insert(ids.clone(), history);
-        self.make_ready(ids);
+    /// Ends those with keys in the range that match. Returns what each held, and whether it was a real consumer.
+    pub fn end(
+        &mut self,
+        keys: Range<ConsumerKey>,
+        ends: impl Fn(&Consumer) -> bool,
+    ) -> Vec<(Vec<Lot>, bool)> {
+        let ending: Vec<_> =
+            self.all.range(keys).filter(|(_, consumer)| ends(consumer)).map(|(&key, _)| key).collect();
+        let end = |key| (self.release(key, 0..u64::MAX), self.all.remove(&key).is_some_and(|it| !it.is_get));
+        ending.into_iter().map(end).collect()
     }
 
-    pub fn cancel(&mut self, ends: impl Fn(ConsumerKey, &Consumer) -> bool) {
-        let ended: Vec<_> = self.all.extract_if(.., |&key, consumer| ends(key, consumer)).collect();
-        for held in ended.into_iter().flat_map(|(_, consumer)| consumer.held.into_values()) {
-            self.requeue(held);
+    fn watch(&mut self, key: ConsumerKey, since_ms: Option<u64>) {
+        let Some(consumer) = self.get_mut(key) else { return };
+        if let Some(before_ms) = std::mem::replace(&mut consumer.watched_ms, since_ms) {
+            self.watched.remove(&(before_ms, key));
         }
+        self.watched.extend(since_ms.map(|since_ms| (since_ms, key)));
     }
 
-    /// Shares the oldest ready messages evenly among the consumers that have room, who take turns to go first.
-    pub fn check_out(&mut self) {
-        while self.ready_count > 0 {
+    pub fn next_timeout_ms(&self, rules: &Rules) -> Option<u64> {
+        self.watched.first().map(|(since_ms, _)| since_ms.saturating_add(rules.ack_timeout_ms))
+    }
+
+    /// Takes one consumer's overdue messages, and says whether that was one message which it held alone.
+    pub fn take_overdue(&mut self, rules: &Rules, clock_ms: u64) -> Option<(Vec<Lot>, bool)> {
+        self.next_timeout_ms(rules).filter(|&due_ms| due_ms <= clock_ms)?;
+        let &(_, key) = self.watched.first()?;
+        let consumer = self.get_mut(key).expect("only consumers are watched");
+        let is_timely = |held: &Held| held.since_ms.saturating_add(rules.ack_timeout_ms) > clock_ms;
+        let timely = consumer
+            .held
+            .iter()
+            .find(|(_, held)| is_timely(held))
+            .map(|(&number, held)| (number, held.since_ms));
+        // One that is paused has held others, which timed out before.
+        let alone = consumer.held_count == 1 && !consumer.paused;
+        let overdue = self.release(key, 0..timely.map_or(u64::MAX, |(number, _)| number));
+        if let Some(consumer) = self.get_mut(key) {
+            consumer.paused = !overdue.is_empty();
+            let since_ms = timely.map(|(_, since_ms)| since_ms).or(consumer.paused.then_some(clock_ms));
+            self.watch(key, since_ms);
+        }
+        Some((overdue, alone))
+    }
+
+    /// Shares the ready messages evenly among the consumers that have room, who take turns to go first.
+    pub fn check_out(&mut self, waiting: &mut Waiting, rules: &Rules, clock_ms: u64) {
+        while !self.all.is_empty()
+            && let Some(head) = waiting.head()
+        {
             let after = self.all.range((Bound::Excluded(self.last_served), Bound::Unbounded));
             let in_turn = after.chain(self.all.range(..=self.last_served));
-            let takers = in_turn.filter(|(_, consumer)| consumer.room() > 0).map(|(&key, _)| key);
-            let takers: Vec<_> = takers.take(self.ready_count as usize).collect();
-            let Some(share) = self.ready_count.checked_div(takers.len() as u64) else { return };
+            let active =
+                rules.single_active_consumer.then(|| self.all.values().map(|it| (it.is_get, it.rank)).min());
+            let takers =
+                in_turn.filter(|(_, it)| active.is_none_or(|active| active == Some((it.is_get, it.rank))));
+            let takers = takers.filter(|(_, it)| it.room(is_suspect(&head, rules)) > 0).map(|(&key, _)| key);
+            let takers: Vec<_> = takers.take(waiting.ready_count as usize).collect();
+            let Some(share) = waiting.ready_count.checked_div(takers.len() as u64) else { return };
             for key in takers {
-                self.give(key, share);
+                self.give(key, share, waiting, rules, coarsen(clock_ms, rules.ack_timeout_ms));
                 self.last_served = key;
             }
         }
     }
 
-    fn give(&mut self, key: ConsumerKey, share: u64) {
+    fn give(
+        &mut self,
+        key: ConsumerKey,
+        mut share: u64,
+        waiting: &mut Waiting,
+        rules: &Rules,
+        since_ms: u64,
+    ) {
         let consumer = self.all.get_mut(&key).expect("takers are consumers");
-        let mut wanted = share.min(consumer.room());
-        while let Some(ready) = self.ready.first().filter(|_| wanted > 0) {
-            let mut ids = ready.start..ready.end.min(ready.start + wanted);
-            let (end, history) = match self.histories.first_range_value() {
-                Some((known, &history)) if known.start <= ids.start => (known.end, history),
-                Some((known, _)) => (known.start, History::default()),
-                None => (u64::MAX, History::default()),
-            };
-            ids.end = ids.end.min(end);
-            wanted -= ids.end - ids.start;
-            self.ready_count -= ids.end - ids.start;
-            self.ready.remove(ids.clone());
-            self.histories.remove(ids.clone());
-            consumer.hold(ids, history);
+        while let Some(mut lot) = waiting.head()
+            && let count @ 1.. = share.min(lot.count()).min(consumer.room(is_suspect(&lot, rules)))
+        {
+            lot.split_off(count);
+            waiting.take(&lot);
+            share -= count;
+            self.held_count += count;
+            consumer.holds_suspect = is_suspect(&lot, rules);
+            consumer.hold(lot, since_ms);
+        }
+        // A parser may wait for its database as long as it takes.
+        if consumer.held_count > 0 && consumer.watched_ms.is_none() && consumer.sink_version == 0 {
+            self.watch(key, Some(since_ms));
         }
     }
 }

@@ -9,6 +9,7 @@ use quayside_protocol::internal::{Credit, Cursor, Deliver, Parcel, to_router};
 
 use super::QueueState;
 use super::bodies::Bodies;
+use super::browser::Browser;
 use super::consumers::{Consumer, ConsumerKey};
 use super::index::Index;
 use crate::group::Host;
@@ -21,6 +22,7 @@ const NUDGE_RETRIES: u64 = 3;
 pub(super) struct Deliverer {
     pub term: u64,
     pub bodies: Bodies,
+    pub browser: Browser,
     outlets: BTreeMap<ConsumerKey, Outlet>,
     /// Something has happened that may allow a delivery.
     pub stirred: bool,
@@ -37,7 +39,14 @@ struct Outlet {
 
 impl Deliverer {
     pub fn new(term: u64) -> Deliverer {
-        Deliverer { term, bodies: Bodies::default(), outlets: BTreeMap::new(), stirred: true, nudge_ms: None }
+        Deliverer {
+            term,
+            bodies: Bodies::default(),
+            browser: Browser::default(),
+            outlets: BTreeMap::new(),
+            stirred: true,
+            nudge_ms: None,
+        }
     }
 
     pub fn credit(&mut self, from: StoreId, credit: Credit) {
@@ -65,6 +74,7 @@ impl Deliverer {
         let nudge_ms = cx.now_ms + NUDGE_RETRIES * cx.limits.retry_ms;
         if std::mem::take(&mut self.stirred) {
             self.nudge_ms.get_or_insert(nudge_ms);
+            self.browser.flush(state, &mut self.bodies, host, cx);
             let session_of = |store| host.sessions.get(store).map(|session| session.id);
             self.outlets.retain(|key, outlet| {
                 state.consumers.all.contains_key(key) && session_of(key.0) == Some(outlet.credit.session)
@@ -122,15 +132,13 @@ impl Outlet {
         {
             let count = if stretch.count == 0 { 0 } else { held.ids.end.min(stretch.ids().end) - first_id };
             if count < u64::from(stretch.count) {
-                packed = packed.slice(packing::length_of(&packed, first_id - stretch.first_id)..);
-                if first_id + count < stretch.ids().end {
-                    packed.truncate(packing::length_of(&packed, count));
-                }
+                packed = packing::slice(&packed, first_id - stretch.first_id, count);
             }
             self.sent = Cursor { number: number + count, part: if count == 0 { part + 1 } else { 0 } };
             let (earlier_deliveries, sink_version) = (held.history.deliveries, held.history.sink_version);
+            let (count, priority) = (count as u32, held.priority.into());
             let parcel =
-                Parcel { number, first_id, count: count as u32, earlier_deliveries, sink_version, packed };
+                Parcel { number, first_id, count, earlier_deliveries, sink_version, packed, priority };
             self.sent_bytes += cost(&parcel);
             parcels.push(parcel);
         }

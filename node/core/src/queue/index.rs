@@ -42,13 +42,24 @@ pub(super) struct Page {
     pub end_id: u64,
     pub entries: Range<u64>,
     pub bytes: u64,
+    live_count: u64,
+    live_bytes: u64,
 }
 
 #[derive(Default, Serialize, Deserialize)]
 pub(super) struct Index {
-    next_id: u64,
-    /// Ready, checked out or rejected.
+    pub next_id: u64,
+    /// Ready, delayed, checked out or failed.
     pub live: RangeSet<u64>,
+    pub live_count: u64,
+    /// No message's own size is at hand, so each counts as the average of its stretch or its page.
+    pub live_bytes: u64,
+    open_live_bytes: u64,
+    /// By id: the size of a chunked message's leading pieces, which would spoil those averages.
+    pieces_bytes: BTreeMap<u64, u64>,
+    /// Their rows must outlive the last checkpoint that needs them.
+    #[serde(skip)]
+    pub dead_pages: Vec<u64>,
     /// By first id.
     pub pages: BTreeMap<u64, Page>,
     pub open: Vec<Stretch>,
@@ -58,6 +69,11 @@ impl Index {
     pub fn add(&mut self, pieces: Vec<Place>, place: Place, count: u32) -> Range<u64> {
         let first_id = self.next_id;
         self.next_id += u64::from(count);
+        let pieces_bytes = pieces.iter().map(|piece| u64::from(piece.length)).sum();
+        self.pieces_bytes.extend((pieces_bytes > 0).then_some((first_id, pieces_bytes)));
+        self.live_count += u64::from(count);
+        self.live_bytes += pieces_bytes + u64::from(place.length);
+        self.open_live_bytes += u64::from(place.length);
         self.open.extend(pieces.into_iter().map(|place| Stretch { first_id, count: 0, place }));
         self.open.push(Stretch { first_id, count, place });
         self.live.insert(first_id..self.next_id);
@@ -85,8 +101,10 @@ impl Index {
         let first_id = stretches[0].first_id;
         let first_entry = stretches.iter().map(|stretch| stretch.place.entry).min().unwrap_or(entry.index);
         let bytes = stretches.iter().map(|stretch| u64::from(stretch.place.length)).sum();
-        self.pages
-            .insert(first_id, Page { end_id: self.next_id, entries: first_entry..entry.index + 1, bytes });
+        let (end_id, entries) = (self.next_id, first_entry..entry.index + 1);
+        let (live_count, live_bytes) =
+            (self.count_live(first_id..end_id), std::mem::take(&mut self.open_live_bytes));
+        self.pages.insert(first_id, Page { end_id, entries, bytes, live_count, live_bytes });
         let spans = stretches.into_iter().map(|Stretch { first_id, count, place }| Span {
             first_id,
             count,
@@ -98,13 +116,31 @@ impl Index {
         entry.ops.push(Op::Put(Family::State, entry.keys.row(Table::IndexPages, first_id), page.into()));
     }
 
-    /// Returns the first ids of the pages that have no live message left, and forgets them.
-    pub fn drop_dead_pages(&mut self, touched: Range<u64>) -> Vec<u64> {
-        let start = self.page_of(touched.start).unwrap_or(touched.start);
-        let dead = self
-            .pages
-            .extract_if(start..touched.end, |&first, page| !self.live.overlaps(&(first..page.end_id)));
-        dead.map(|(first_id, _)| first_id).collect()
+    /// All of `ids` must be live.
+    pub fn remove(&mut self, ids: Range<u64>) {
+        self.live.remove(ids.clone());
+        self.live_count -= ids.end - ids.start;
+        self.live_bytes -=
+            self.pieces_bytes.extract_if(ids.clone(), |_, _| true).map(|(_, bytes)| bytes).sum::<u64>();
+        let first_page = self.page_of(ids.start).unwrap_or(ids.start);
+        let dead = self.pages.extract_if(first_page..ids.end, |&first_id, page| {
+            let count = ids.end.min(page.end_id) - ids.start.max(first_id);
+            let bytes = page.live_bytes * count / page.live_count;
+            (page.live_count, page.live_bytes) = (page.live_count - count, page.live_bytes - bytes);
+            self.live_bytes -= bytes;
+            page.live_count == 0
+        });
+        self.dead_pages.extend(dead.map(|(first_id, _)| first_id));
+        let open = &self.open[self.open.partition_point(|stretch| stretch.ids().end <= ids.start)..];
+        for stretch in open.iter().take_while(|stretch| stretch.first_id < ids.end).filter(|it| it.count > 0)
+        {
+            let Range { start, end } = stretch.ids();
+            let bytes_before =
+                |id: u64| u64::from(stretch.place.length) * (id.clamp(start, end) - start) / (end - start);
+            let bytes = bytes_before(ids.end) - bytes_before(ids.start);
+            self.open_live_bytes -= bytes;
+            self.live_bytes -= bytes;
+        }
     }
 
     /// The first id of the page that has this message. `None` if it is in no sealed page.
@@ -122,7 +158,7 @@ impl Index {
         paged.gaps(&(0..self.next_id)).collect()
     }
 
-    pub fn live_count(&self, ids: Range<u64>) -> u64 {
+    pub fn count_live(&self, ids: Range<u64>) -> u64 {
         self.live.overlapping(&ids).map(|live| live.end.min(ids.end) - live.start.max(ids.start)).sum()
     }
 }

@@ -1,7 +1,7 @@
 //! A stream's progress: how far each file is read, and what became of each run's records.
 
 use std::collections::BTreeMap;
-use std::ops::Bound;
+use std::ops::{Bound, Range};
 
 use prost::Message;
 use quayside_protocol::internal::{Advance, Outcome, Owner, Position, Reason, Refusal};
@@ -20,6 +20,8 @@ pub(super) struct Intake {
     positions: BTreeMap<String, Encoded<Position>>,
     pub next_run: u64,
     pub open_runs: BTreeMap<u64, OpenRun>,
+    /// By message id: the run and the number of records of each batch in the queue.
+    batches: BTreeMap<u64, (u64, u64)>,
     pub totals: Encoded<RecordCounts>,
 }
 
@@ -34,6 +36,7 @@ fn add(counts: &mut RecordCounts, more: RecordCounts) {
     counts.inserted += more.inserted;
     counts.filtered += more.filtered;
     counts.failed += more.failed;
+    counts.discarded += more.discarded;
 }
 
 impl Intake {
@@ -45,7 +48,13 @@ impl Intake {
         Ok(())
     }
 
-    pub fn advance(&mut self, advance: Advance, entry: &mut Applying) -> Result<(), Refusal> {
+    /// `batch` is the id of the message that comes with it.
+    pub fn advance(
+        &mut self,
+        advance: Advance,
+        batch: Option<u64>,
+        entry: &mut Applying,
+    ) -> Result<(), Refusal> {
         let Advance { owner, source, from, to, records } = advance;
         if owner != Some(self.owner.get()) {
             return Err(refusal(Reason::NotOwner, "another connector has taken over"));
@@ -71,14 +80,22 @@ impl Intake {
         }
         let read = RecordCounts { read: records, ..RecordCounts::default() };
         self.count(to.run, read, Some(to.finished.is_none()), entry);
+        self.batches.extend(batch.map(|id| (id, (to.run, records))));
         self.positions.insert(source, Encoded::new(&to));
         Ok(())
     }
 
     /// Returns the run's source.
-    pub fn land(&mut self, run: u64, outcome: &Outcome, entry: &mut Applying) -> String {
+    pub fn land(&mut self, batch: u64, run: u64, outcome: &Outcome, entry: &mut Applying) -> String {
+        self.batches.remove(&batch);
         let (inserted, filtered, failed) = (outcome.inserted, outcome.filtered, outcome.failed.len() as u64);
-        self.count(run, RecordCounts { read: 0, inserted, filtered, failed }, None, entry)
+        self.count(run, RecordCounts { inserted, filtered, failed, ..RecordCounts::default() }, None, entry)
+    }
+
+    pub fn discard(&mut self, ids: Range<u64>, entry: &mut Applying) {
+        for (_, (run, discarded)) in self.batches.extract_if(ids, |_, _| true).collect::<Vec<_>>() {
+            self.count(run, RecordCounts { discarded, ..RecordCounts::default() }, None, entry);
+        }
     }
 
     fn count(&mut self, id: u64, more: RecordCounts, reading: Option<bool>, entry: &mut Applying) -> String {
@@ -90,7 +107,8 @@ impl Intake {
         let mut run = open.run.get();
         let counts = run.records.get_or_insert_default();
         add(counts, more);
-        run.finished = !open.reading && counts.read == counts.inserted + counts.filtered + counts.failed;
+        run.finished = !open.reading
+            && counts.read == counts.inserted + counts.filtered + counts.failed + counts.discarded;
         open.run = Encoded::new(&run);
         entry.ops.push(Op::Put(Family::State, entry.keys.row(Table::Runs, id), run.encode_to_vec().into()));
         if run.finished {

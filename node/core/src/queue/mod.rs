@@ -3,40 +3,48 @@
 //! [`QueueState`] is the same on each replica, and holds no message's bytes: they stay in the log entries
 //! that published them. All else here is one replica's own work of finding and sending those bytes.
 
+mod ages;
 mod bodies;
+mod browser;
 mod consumers;
+mod dedup;
 mod deliverer;
+mod failed;
 mod index;
 mod intake;
 mod pinning;
+mod returns;
+pub mod rules;
 mod state;
+mod steward;
+mod waiting;
 
-use prost::Message;
-use quayside_protocol::internal::{Answer, Credit, Query, Refusal, command, query::Question};
+use quayside_protocol::internal::{
+    Answer, Command, Credit, Query, Refusal, Settings, command, query::Question,
+};
 use quayside_storage::keys::Table;
 use quayside_storage::{Family, Op, Row};
 
 use self::deliverer::Deliverer;
+pub use self::failed::{failures, numbers_of};
 use self::pinning::Pinning;
 pub use self::state::QueueState;
+use self::steward::Steward;
 use crate::disk::{Purpose, Ticket};
-use crate::group::{Applying, Host, Service};
+use crate::group::{Applying, Host, Service, decode_rows};
 use crate::replica::Pins;
 use crate::{Context, StoreId};
 
 pub struct QueueService {
     state: QueueState,
-    /// Their rows must outlive the last checkpoint that needs them.
-    dead_pages: Vec<u64>,
+    /// As the catalog has them. The state gets them through the log.
+    settings: Settings,
+    steward: Steward,
     /// A restart or a transfer may have left rows of pages that died before this state.
     swept: bool,
     pinning: Pinning,
     /// Set while this replica serves.
     deliverer: Option<Deliverer>,
-}
-
-fn decode_rows<T: Message + Default>(rows: Vec<Row>) -> Vec<T> {
-    rows.into_iter().filter_map(|(_, row)| T::decode(row).ok()).collect()
 }
 
 impl Service for QueueService {
@@ -45,7 +53,8 @@ impl Service for QueueService {
     fn new(state: QueueState) -> QueueService {
         QueueService {
             state,
-            dead_pages: Vec::new(),
+            settings: Settings::default(),
+            steward: Steward::default(),
             swept: false,
             pinning: Pinning::default(),
             deliverer: None,
@@ -56,8 +65,8 @@ impl Service for QueueService {
         &self.state
     }
 
-    fn apply(&mut self, from: StoreId, command: command::Kind, entry: &mut Applying) -> Result<(), Refusal> {
-        self.state.apply(from, command, entry, &mut self.dead_pages)
+    fn apply(&mut self, from: StoreId, command: command::Kind, entry: &mut Applying) -> Result<u64, Refusal> {
+        self.state.apply(from, command, entry)
     }
 
     /// The pieces before a refused one must not be taken for the start of a later message.
@@ -65,16 +74,14 @@ impl Service for QueueService {
         self.state.uploads.remove(&from);
     }
 
-    fn end_session(&mut self, store: StoreId, forever: bool) {
-        self.state.consumers.cancel(|(node, _), _| node == store);
-        if forever {
-            self.state.uploads.remove(&store);
-        }
+    fn end_session(&mut self, store: StoreId, forever: bool, entry: &mut Applying) {
+        self.state.end_session(store, forever, entry);
     }
 
     fn end_entry(&mut self, entry: &mut Applying, cx: &Context) {
+        self.state.pass_time(entry);
         self.state.index.seal_if_full(cx.limits.page_spans, entry);
-        self.state.consumers.check_out();
+        self.state.check_out(entry);
         if let Some(deliverer) = &mut self.deliverer {
             deliverer.stirred = true;
         }
@@ -90,7 +97,7 @@ impl Service for QueueService {
 
     fn dead_rows(&mut self, host: Host) -> Vec<Op> {
         let key = |first_id| host.replica.keys().row(Table::IndexPages, first_id);
-        let dead = self.dead_pages.drain(..);
+        let dead = std::mem::take(&mut self.state.index.dead_pages).into_iter();
         if std::mem::replace(&mut self.swept, true) {
             return dead.map(|first_id| Op::Delete(Family::State, key(first_id))).collect();
         }
@@ -113,21 +120,53 @@ impl Service for QueueService {
         }
     }
 
+    fn configure(&mut self, settings: Settings) {
+        self.settings = settings;
+    }
+
+    /// A transient queue that may be about to be deleted must confirm nothing.
+    fn may_serve(&self, host: Host, cx: &Context) -> bool {
+        !self.state.rules.transient || steward::has_lasted(&self.state, host, cx).is_some()
+    }
+
+    /// Only once the log durably has the witnesses, by which a restart will know to delete the queue.
+    fn is_volatile(&self) -> bool {
+        self.state.rules.transient && !self.state.witnesses.is_empty()
+    }
+
+    fn own_commands(&mut self, clock_ms: u64, host: Host, cx: &mut Context) -> Vec<Command> {
+        if self.steward.term != host.replica.term() {
+            self.steward = Steward::new(host.replica.term());
+        }
+        self.steward.commands(&self.state, &self.settings, clock_ms, host, cx)
+    }
+
+    fn next_due_ms(&self) -> Option<u64> {
+        self.steward.next_due_ms(&self.state)
+    }
+
     fn query(&mut self, from: StoreId, query: Query, host: Host, cx: &mut Context) {
-        // Rows past these ends may be left from before a restart, and be written again.
-        let (table, numbers) = match &query.question {
-            Some(Question::FailedFrom(first)) => (Table::Failures, *first..self.state.failed),
-            Some(Question::RunsFrom(first)) => (Table::Runs, *first..self.state.intake.next_run),
-            question => {
-                let mut answer = Answer { status: Some(self.state.status()), ..Answer::default() };
-                if let Some(Question::PositionsAfter(name)) = question {
-                    answer.positions = self.state.intake.positions_after(name, cx.limits.page_spans);
-                }
-                return host.answer(from, &query, answer, cx);
+        let state = &self.state;
+        let mut answer = Answer::default();
+        // Rows past the state's ends may be left from before a restart, and be written again.
+        match (&query.question, &mut self.deliverer) {
+            (&Some(Question::FailedFrom(first)), _) => {
+                return host.read_to_answer(from, query, Table::Failures, state.failed.to_scan(first), cx);
             }
-        };
-        let scan = host.replica.keys().scan_rows(table, numbers, cx.limits.entry_bytes);
-        cx.read(scan, host.replica.ticket(Purpose::Answer(from, Box::new(query))));
+            (&Some(Question::RunsFrom(first)), _) => {
+                return host.read_to_answer(from, query, Table::Runs, first..state.intake.next_run, cx);
+            }
+            (Some(Question::Browse(_)), Some(deliverer)) => {
+                deliverer.stirred = true;
+                return deliverer.browser.ask(from, query);
+            }
+            (Some(Question::Usage(_)), _) => answer.usage = Some(state.usage()),
+            (Some(Question::PositionsAfter(name)), _) => {
+                answer.positions = state.intake.positions_after(name, cx.limits.page_spans);
+            }
+            _ => {}
+        }
+        host.answer(from, &query, Answer { status: Some(state.status()), ..answer }, cx);
     }
 
     fn read_done(&mut self, ticket: Ticket, rows: Vec<Row>, host: Host, cx: &mut Context) -> bool {
@@ -144,9 +183,7 @@ impl Service for QueueService {
             }
             (Purpose::Answer(to, query), Some(_)) => {
                 let answer = match query.question {
-                    Some(Question::FailedFrom(_)) => {
-                        Answer { failures: decode_rows(rows), ..Answer::default() }
-                    }
+                    Some(Question::FailedFrom(first)) => self.state.failed.answer(first, decode_rows(rows)),
                     _ => Answer { runs: decode_rows(rows), ..Answer::default() },
                 };
                 host.answer(to, &query, answer, cx);

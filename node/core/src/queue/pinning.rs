@@ -54,7 +54,7 @@ impl Pinning {
                 // With more entries than messages, some are dead even while all messages are live.
                 (page.end_id - first_id).max(page.entries.end - page.entries.start)
             };
-            if reads < READS_MAX && index.live_count(first_id..page.end_id) < known_live {
+            if reads < READS_MAX && index.count_live(first_id..page.end_id) < known_live {
                 reads += 1;
                 let scan = host.replica.keys().scan_rows(Table::IndexPages, first_id..first_id + 1, 1);
                 cx.read(scan, host.replica.ticket(Purpose::PageToTrim { first_id }));
@@ -67,7 +67,7 @@ impl Pinning {
     pub fn page_read(&mut self, first_id: u64, rows: &[Row], index: &Index) -> bool {
         let stretches = rows.first().and_then(|(_, row)| decode_page(row));
         let Some((stretches, page)) = stretches.zip(index.pages.get(&first_id)) else { return false };
-        self.read.insert(first_id, (index.live_count(first_id..page.end_id), pin_live(&stretches, index)));
+        self.read.insert(first_id, (index.count_live(first_id..page.end_id), pin_live(&stretches, index)));
         true
     }
 }

@@ -60,7 +60,8 @@ impl Replica {
         self.writes.pending.is_empty() && log.persisted == log.last_index() && log.applied == self.applied
     }
 
-    pub(crate) fn poll(&mut self, cx: &mut Context) -> Option<Progress> {
+    /// `volatile`: the entries need not survive a crash, so long as no other replica relies on them.
+    pub(crate) fn poll(&mut self, volatile: bool, cx: &mut Context) -> Option<Progress> {
         let log = &self.node.raft.raft_log;
         if log.applied < self.applied && self.applied <= log.persisted {
             self.node.advance_apply_to(self.applied);
@@ -86,7 +87,8 @@ impl Replica {
         let barrier = voted || members_changed || installed.is_some();
         if barrier || !ops.is_empty() {
             ops.push(stored::put_vote(self.keys.group, &hard));
-            cx.write(ops, true, self.ticket(Purpose::Ready));
+            let sync = barrier || !volatile || self.roster.members().count() > 1;
+            cx.write(ops, sync, self.ticket(Purpose::Ready));
             self.writes.pending.push_back(Pending { number: 0, messages: Vec::new(), barrier });
         } else if self.keys.group == CATALOG && ready.hs().is_some() {
             // So that a node which restarts without a catalog leader runs what it ran before.

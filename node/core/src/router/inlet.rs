@@ -1,10 +1,9 @@
 //! One consumer's end of its deliveries: drops repeats, joins pieces and grants credit.
 
-use bytes::Bytes;
-use quayside_protocol::internal::{Credit, Cursor, Deliver, Parcel};
+use quayside_protocol::internal::{Credit, Cursor, Deliver};
 
 use super::Notice;
-use crate::packing::cost;
+use crate::packing::{cost, unpack_start};
 
 pub(super) struct Inlet {
     pub consumer: u64,
@@ -13,7 +12,8 @@ pub(super) struct Inlet {
     received: Cursor,
     received_bytes: u64,
     taken_bytes: u64,
-    pieces: Vec<Bytes>,
+    /// Of the chunked message with this delivery number.
+    pieces: (u64, Vec<u8>),
     pieces_cost: u64,
     granted_bytes: u64,
     rewinds: u64,
@@ -33,7 +33,7 @@ impl Inlet {
             received: Cursor::default(),
             received_bytes: 0,
             taken_bytes: 0,
-            pieces: Vec::new(),
+            pieces: (0, Vec::new()),
             pieces_cost: 0,
             granted_bytes: 0,
             rewinds: 0,
@@ -57,13 +57,24 @@ impl Inlet {
         for mut parcel in deliver.parcels {
             self.received_bytes += cost(&parcel);
             self.pieces_cost += cost(&parcel);
-            if parcel.count == 0 {
-                self.pieces.push(parcel.packed);
-                continue;
+            // The rest of a message that timed out on its way never comes.
+            let (number, mut pieces) = std::mem::take(&mut self.pieces);
+            if number != parcel.number {
+                pieces = Vec::new();
             }
-            if !self.pieces.is_empty() {
-                self.pieces.push(parcel.packed);
-                parcel = Parcel { packed: std::mem::take(&mut self.pieces).concat().into(), ..parcel };
+            if parcel.count == 0 || !pieces.is_empty() {
+                if pieces.is_empty() {
+                    // Growing it later would copy it all, and hold up every queue meanwhile.
+                    let body_bytes =
+                        unpack_start(parcel.packed.clone()).map_or(0, |(_, body_bytes)| body_bytes);
+                    pieces.reserve(parcel.packed.len() + body_bytes as usize);
+                }
+                pieces.extend_from_slice(&parcel.packed);
+                if parcel.count == 0 {
+                    self.pieces = (parcel.number, pieces);
+                    continue;
+                }
+                parcel.packed = pieces.into();
             }
             whole_cost += std::mem::take(&mut self.pieces_cost);
             parcels.push(parcel);

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use quayside_protocol::internal::{
-    Applied, Query, Reason, Subscribe, ToRouter, Welcome, command, to_group, to_router,
+    Applied, Detach, Query, Reason, Subscribe, ToRouter, Welcome, command, to_group, to_router,
 };
 
 use super::inlet::Inlet;
@@ -49,12 +49,26 @@ impl Link {
             }
             Request::Submit { ticket, commands } => drop(self.outbox.push(client, ticket, commands)),
             Request::Subscribe { prefetch, sink_version } => {
-                self.cancel(client);
-                self.next_consumer += 1;
-                let subscribe = Subscribe { consumer: self.next_consumer, prefetch, sink_version };
-                let sequence =
-                    self.outbox.push(NO_CLIENT, 0, vec![command::Kind::Subscribe(subscribe).into()]);
-                self.inlets.insert(client, Inlet::new(self.next_consumer, sequence));
+                self.subscribe(client, Subscribe { prefetch, sink_version, ..Subscribe::default() }, cx);
+            }
+            Request::Get { count } => {
+                self.subscribe(
+                    client,
+                    Subscribe { prefetch: count, is_get: true, ..Subscribe::default() },
+                    cx,
+                );
+            }
+            Request::Stop { ticket } => {
+                let consumer = self.inlets.get(&client).map_or(0, |inlet| inlet.consumer);
+                self.outbox.push(client, ticket, vec![command::Kind::Stop(consumer).into()]);
+            }
+            Request::Detach { ticket, keep } => {
+                let consumer = self.inlets.remove(&client).map_or(0, |inlet| inlet.consumer);
+                self.outbox.push(
+                    client,
+                    ticket,
+                    vec![command::Kind::Detach(Detach { consumer, keep }).into()],
+                );
             }
             Request::Taken { consumer, cost } => {
                 if let Some(inlet) = self.inlets.get_mut(&client).filter(|inlet| inlet.consumer == consumer) {
@@ -72,6 +86,23 @@ impl Link {
                 self.cancel(client);
             }
         }
+    }
+
+    fn subscribe(&mut self, client: ClientId, subscribe: Subscribe, cx: &Context) {
+        self.cancel(client);
+        self.next_consumer += 1;
+        // What a get holds may outlive this boot.
+        let consumer = cx.boot << 40 | self.next_consumer;
+        let command = command::Kind::Subscribe(Subscribe { consumer, ..subscribe });
+        self.inlets
+            .insert(client, Inlet::new(consumer, self.outbox.push(NO_CLIENT, 0, vec![command.into()])));
+    }
+
+    /// Tells all who wait that the group is no more.
+    pub fn close(mut self, cx: &mut Context) {
+        self.outbox.abandon(&refusal(Reason::NotFound, "the queue has been deleted"), cx);
+        self.end_consumers(|_| true, cx);
+        self.queries.into_keys().for_each(|client| cx.notify(client, Notice::Ended { consumer: 0 }));
     }
 
     fn cancel(&mut self, client: ClientId) {

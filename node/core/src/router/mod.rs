@@ -18,10 +18,16 @@ use crate::{Context, Event, GroupId, Machine};
 
 #[derive(Debug)]
 pub enum Request {
-    /// Answered with one `Notice::Done`, which holds the first refusal.
+    /// Answered with one `Notice::Done`, which holds the first refusal. No command after that takes effect.
     Submit { ticket: u64, commands: Vec<Command> },
     /// Replaces the client's consumer of this queue. `sink_version` is 0 except for parsers.
     Subscribe { prefetch: u32, sink_version: u32 },
+    /// Like `Subscribe`, for a consumer that is stopped and then detached.
+    Get { count: u32 },
+    /// The client's consumer gets no more. The result is the number of its deliveries.
+    Stop { ticket: u64 },
+    /// Ends the client's consumer. Its first `keep` deliveries stay held, and the others go back as if never made.
+    Detach { ticket: u64, keep: u64 },
     /// A delivery no longer takes up memory here.
     Taken { consumer: u64, cost: u64 },
     /// Replaces the client's unanswered query to this group.
@@ -38,7 +44,7 @@ impl Request {
 
 #[derive(Debug)]
 pub enum Notice {
-    /// `Ok` holds the catalog's revision, for a command to the catalog.
+    /// `Ok` holds the sum of the commands' results. That of a command to the catalog is its revision.
     Done {
         ticket: u64,
         result: Result<u64, Refusal>,
@@ -50,7 +56,7 @@ pub enum Notice {
         cost: u64,
         floor: u64,
     },
-    /// What the consumer held goes to others.
+    /// What the consumer held goes to others. With 0, the answer to a query to a queue that was deleted.
     Ended {
         consumer: u64,
     },
@@ -88,6 +94,10 @@ impl Machine for Router {
             Event::Catalog { catalog, .. } => {
                 // A request for a new queue may come before the queue has members.
                 let before = std::mem::replace(&mut self.catalog, catalog);
+                let known = self.catalog.changed_since(&before).chain(self.busy.iter().copied());
+                self.touched.extend(
+                    known.filter(|group| self.links.contains_key(group) && self.catalog.is_deleted(*group)),
+                );
                 for &group in self.busy.iter().filter(|&&group| before.possible_leaders(group).is_empty()) {
                     say_hello(&self.catalog, group, cx);
                 }
@@ -98,7 +108,12 @@ impl Machine for Router {
 
     fn flush(&mut self, cx: &mut Context) -> Option<u64> {
         while let Some(group) = self.touched.pop_first() {
-            let link = self.links.get_mut(&group).expect("links are never dropped");
+            if self.catalog.is_deleted(group) {
+                self.busy.remove(&group);
+                self.links.remove(&group).into_iter().for_each(|link| link.close(cx));
+                continue;
+            }
+            let link = self.links.get_mut(&group).expect("a touched group has a link");
             if link.send(group, cx) {
                 say_hello(&self.catalog, group, cx);
             }
@@ -108,7 +123,7 @@ impl Machine for Router {
         }
         if self.retry_ms.take_if(|due| cx.now_ms >= *due).is_some() {
             self.busy.retain(|&group| {
-                let link = self.links.get_mut(&group).expect("links are never dropped");
+                let link = self.links.get_mut(&group).expect("a busy group has a link");
                 if link.is_overdue() {
                     say_hello(&self.catalog, group, cx);
                 }

@@ -15,8 +15,10 @@ pub(super) struct Outbox {
     /// How many of them the present leader has been sent.
     sent: usize,
     sent_bytes: usize,
-    /// Of an earlier command of the request at the front.
+    /// Of the earlier commands of the request at the front: the first refusal, their number, and their results' sum.
     refusal: Option<Refusal>,
+    done: u64,
+    sum: u64,
 }
 
 struct Waiting {
@@ -41,7 +43,7 @@ impl Outbox {
         let count = commands.len();
         self.waiting.extend(commands.into_iter().zip(1..).map(|(command, number)| Waiting {
             bytes: command.encoded_len(),
-            command,
+            command: Command { follows: number > 1, ..command },
             ticket: (number == count).then_some((client, ticket)),
         }));
         sequence
@@ -55,10 +57,15 @@ impl Outbox {
                 self.sent -= 1;
                 self.sent_bytes -= done.bytes;
             }
-            self.refusal = self.refusal.take().or(applied.refusals.remove(&self.first_sequence));
+            let refusal = applied.refusals.remove(&self.first_sequence);
+            self.refusal =
+                self.refusal.take().or(refusal.map(|it| Refusal { commands_before: self.done, ..it }));
+            self.sum += applied.results.get(&self.first_sequence).unwrap_or(&0);
+            self.done += 1;
             self.first_sequence += 1;
             if let Some((client, ticket)) = done.ticket {
-                let result = self.refusal.take().map_or(Ok(applied.revision), Err);
+                let result = self.refusal.take().map_or(Ok(self.sum), Err);
+                (self.done, self.sum) = (0, 0);
                 cx.notify(client, Notice::Done { ticket, result });
             }
         }
