@@ -13,6 +13,9 @@ use quayside_sim::history::Violation;
 use quayside_sim::sweep::{shrink, sweep, with_faults};
 use quayside_sim::{Scenario, report, run};
 
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 /// Runs a Quayside cluster under simulated faults, and checks its guarantees.
 ///
 /// Exit status: 0 all held, 1 one was broken, 2 wrong call.
