@@ -23,10 +23,32 @@ pub struct Config {
     pub peer_address: Option<String>,
     pub seeds: Vec<String>,
     pub secret_file: Option<PathBuf>,
-    /// More files that no stream may read.
+    /// Files that no stream may read. `read` adds the configuration and the files that it names.
     pub private_files: Vec<PathBuf>,
     /// Publishing pauses while the data's disk has less than this free.
     pub disk_reserve_mib: u64,
+    /// How long a node that is out of touch with the catalog honours tokens.
+    pub token_grace_s: u32,
+    /// Lets a port without TLS listen beyond loopback.
+    pub allow_unencrypted: bool,
+    pub api_tls: Option<ApiTls>,
+    pub peer_tls: Option<PeerTls>,
+}
+
+#[derive(Deserialize, Serialize)]
+#[serde(deny_unknown_fields)]
+pub struct ApiTls {
+    pub certificate: PathBuf,
+    pub key: PathBuf,
+}
+
+#[derive(Deserialize, Serialize)]
+#[serde(deny_unknown_fields)]
+pub struct PeerTls {
+    pub certificate: PathBuf,
+    pub key: PathBuf,
+    /// Whoever has a certificate from it is taken for a node.
+    pub authority: PathBuf,
 }
 
 impl Default for Config {
@@ -41,6 +63,10 @@ impl Default for Config {
             secret_file: None,
             private_files: Vec::new(),
             disk_reserve_mib: 512,
+            token_grace_s: 300,
+            allow_unencrypted: false,
+            api_tls: None,
+            peer_tls: None,
         }
     }
 }
@@ -79,12 +105,19 @@ pub fn check_name(kind: &str, name: &str) -> Result<(), String> {
 impl Config {
     pub fn read(path: &Path) -> anyhow::Result<Config> {
         let (mut config, folder): (Config, _) = read_toml(path)?;
-        for path in
-            [&mut config.data].into_iter().chain(&mut config.secret_file).chain(&mut config.private_files)
-        {
+        let api = config.api_tls.iter_mut().flat_map(|tls| [&mut tls.certificate, &mut tls.key]);
+        let peer = config
+            .peer_tls
+            .iter_mut()
+            .flat_map(|tls| [&mut tls.certificate, &mut tls.key, &mut tls.authority]);
+        let mut private_files = vec![path.to_owned()];
+        for path in api.chain(peer).chain(&mut config.secret_file).chain(&mut config.private_files) {
             *path = folder.join(&path);
+            private_files.push(path.clone());
         }
-        config.private_files.push(path.to_owned());
+        // `quayside tls init` leaves the authority's key there, and with it anyone could become a node.
+        private_files.extend(config.peer_tls.iter().map(|tls| tls.authority.with_extension("key")));
+        (config.data, config.private_files) = (folder.join(&config.data), private_files);
         config.check().with_context(|| path.display().to_string())?;
         Ok(config)
     }
@@ -109,9 +142,20 @@ impl Config {
             );
         }
         ensure!(
-            self.is_alone() || self.secret_file.is_some(),
-            "a node with seeds needs secret_file: a file with the same random text on each node"
+            self.is_alone() || self.secret_file.is_some() || self.peer_tls.is_some(),
+            "a node with seeds needs [peer_tls], or secret_file: a file with the same random text on each node"
         );
+        ensure!(self.token_grace_s > 0, "token_grace_s must be 1 or more");
+        for (port, address, has_tls) in [
+            ("api", self.api_listen, self.api_tls.is_some()),
+            ("peer", self.peer_listen, self.peer_tls.is_some()),
+        ] {
+            ensure!(
+                has_tls || self.allow_unencrypted || address.ip().to_canonical().is_loopback(),
+                "{port}_listen is {address}, which is beyond loopback, so it needs [{port}_tls] (see `quayside tls`), \
+                 or else allow_unencrypted = true"
+            );
+        }
         Ok(())
     }
 
@@ -124,9 +168,15 @@ impl Config {
         self.seeds.iter().all(|seed| *seed == self.address())
     }
 
-    /// Without a file it is random, so that no peer gets in.
+    /// Without a file, the certificates decide who gets in. Without those too it is random, so that no peer does.
     pub fn secret(&self) -> anyhow::Result<String> {
-        let Some(path) = &self.secret_file else { return Ok(crate::data_folder::random_secret()) };
+        let Some(path) = &self.secret_file else {
+            return Ok(if self.peer_tls.is_some() {
+                String::new()
+            } else {
+                crate::data_folder::random_secret()
+            });
+        };
         let secret =
             std::fs::read_to_string(path).with_context(|| format!("cannot read {}", path.display()))?;
         ensure!(

@@ -9,6 +9,7 @@ mod load;
 mod peer;
 mod runtime;
 mod serve;
+mod transport;
 mod workshop;
 
 #[global_allocator]

@@ -15,6 +15,7 @@ use crate::config::Config;
 use crate::data_folder::DataFolder;
 use crate::peer::{Credentials, Links};
 use crate::runtime::Node;
+use crate::transport::{raise_open_files, tls};
 use crate::workshop::{OwnFiles, StreamWorkshop};
 
 const DISK_CHECK: Duration = Duration::from_millis(250);
@@ -36,19 +37,23 @@ async fn bind(address: SocketAddr, key: &str) -> anyhow::Result<TcpListener> {
 
 pub async fn serve(config: Config) -> anyhow::Result<()> {
     let (secret, limits) = (config.secret()?, Limits::default());
+    let api_tls = config.api_tls.as_ref().map(tls::for_clients).transpose().context("api_tls")?;
+    let peer_tls = config.peer_tls.as_ref().map(tls::Mutual::new).transpose().context("peer_tls")?;
+    raise_open_files();
     let folder = DataFolder::lock(&config.data)?;
     let api_listener = bind(config.api_listen, "api_listen").await?;
     let peer_listener = bind(config.peer_listen, "peer_listen").await?;
     let (store, booted) = folder.recover(&config, &limits)?;
     let stopped = stop_signal()?;
 
-    let links = Links::new(Credentials::new(&secret, booted.store, config.address()));
-    let own = config.private_files.iter().chain(&config.secret_file).chain([&folder.path]);
-    let own = OwnFiles::new(own.cloned());
+    let links = Links::new(Credentials::new(&secret, peer_tls, booted.store, config.address()));
+    let own = OwnFiles::new(config.private_files.iter().chain([&folder.path]).cloned());
     let node = Node::start(store, booted, limits, Some(links.clone()), StreamWorkshop(own.clone()));
     tokio::spawn(links.listen(peer_listener, node.clone()));
-    tracing::info!("node {} serves http://{}", config.name, api_listener.local_addr()?);
-    let api = api::start(api_listener.into_std()?, node.clone(), own);
+    let scheme = if api_tls.is_some() { "https" } else { "http" };
+    tracing::info!("node {} serves {scheme}://{}", config.name, api_listener.local_addr()?);
+    let token_grace = Duration::from_secs(config.token_grace_s.into());
+    let api = api::start(api_listener.into_std()?, api_tls, node.clone(), own, token_grace);
 
     let result = tokio::select! {
         () = stopped => Ok(()),

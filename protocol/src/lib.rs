@@ -10,6 +10,9 @@ pub mod internal {
     include!(concat!(env!("OUT_DIR"), "/quayside.internal.rs"));
 }
 
+/// The `.proto` files, as an encoded `FileDescriptorSet`.
+pub const DESCRIPTORS: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/descriptors.bin"));
+
 /// Nodes refuse a peer whose frames have another version.
 pub const PEER_VERSION: u32 = 1;
 

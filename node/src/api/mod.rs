@@ -10,23 +10,20 @@ mod queues;
 use std::sync::Arc;
 use std::time::Duration;
 
-use quayside_client::WINDOW_BYTES;
+use axum::http::HeaderMap;
 use quayside_client::stubs::admin_server::AdminServer;
 use quayside_client::stubs::queues_server::QueuesServer;
 use quayside_core::catalog::DEFAULT_ENV;
 use quayside_protocol::internal::{QueueRecord, Reason, Refusal};
 use tokio::sync::{Semaphore, oneshot};
-use tonic::service::InterceptorLayer;
-use tonic::transport::Server;
-use tonic::transport::server::TcpIncoming;
-use tonic::{Request, Status};
+use tonic::Status;
+use tonic::service::Routes;
 
 use crate::data_folder::hash_token;
 use crate::runtime::Node;
+use crate::transport::{self, REQUEST_BYTES_MAX, TlsAcceptor};
 use crate::workshop::OwnFiles;
 
-/// Of one request.
-const REQUEST_BYTES_MAX: usize = 32 << 20;
 /// For a group to answer, which covers an election or two.
 const LEADER_WAIT: Duration = Duration::from_secs(10);
 
@@ -41,36 +38,29 @@ struct Api {
 /// Returns a future that ends only if the API does.
 pub fn start(
     listener: std::net::TcpListener,
+    tls: Option<TlsAcceptor>,
     node: Arc<Node>,
     own_files: OwnFiles,
+    _token_grace: Duration,
 ) -> impl Future<Output = anyhow::Error> {
     let api = Api { node, own_files, publishing: Arc::new(Semaphore::new(2 * REQUEST_BYTES_MAX)) };
     let (sender, ended) = oneshot::channel();
-    actix::Arbiter::new().spawn(async move { drop(sender.send(serve(listener, api).await)) });
+    actix::Arbiter::new().spawn(async move { drop(sender.send(serve(listener, tls, api).await)) });
     async {
         ended.await.ok().and_then(Result::err).unwrap_or_else(|| anyhow::anyhow!("its thread has ended"))
     }
 }
 
-async fn serve(listener: std::net::TcpListener, api: Api) -> anyhow::Result<()> {
-    let incoming = TcpIncoming::from(tokio::net::TcpListener::from_std(listener)?).with_nodelay(Some(true));
+async fn serve(listener: std::net::TcpListener, tls: Option<TlsAcceptor>, api: Api) -> anyhow::Result<()> {
     let node = api.node.clone();
-    Server::builder()
-        .initial_stream_window_size(WINDOW_BYTES)
-        .initial_connection_window_size(4 * WINDOW_BYTES)
-        // A consumer whose machine has vanished must not hold its messages for ever.
-        .http2_keepalive_interval(Some(Duration::from_secs(30)))
-        .http2_keepalive_timeout(Some(Duration::from_secs(30)))
-        .layer(InterceptorLayer::new(move |request| authenticate(request, &node)))
-        .add_service(AdminServer::new(api.clone()).max_decoding_message_size(REQUEST_BYTES_MAX))
-        .add_service(QueuesServer::new(api).max_decoding_message_size(REQUEST_BYTES_MAX))
-        .serve_with_incoming(incoming)
-        .await?;
-    Ok(())
+    let grpc = Routes::new(AdminServer::new(api.clone()).max_decoding_message_size(REQUEST_BYTES_MAX))
+        .add_service(QueuesServer::new(api).max_decoding_message_size(REQUEST_BYTES_MAX));
+    let gate = move |headers: &HeaderMap| authenticate(headers, &node);
+    transport::serve(listener, tls, grpc.into_axum_router(), axum::Router::new(), gate).await
 }
 
-fn authenticate(request: Request<()>, node: &Node) -> Result<Request<()>, Status> {
-    let header = request.metadata().get("authorization").and_then(|header| header.to_str().ok());
+fn authenticate(headers: &HeaderMap, node: &Node) -> Result<(), Status> {
+    let header = headers.get("authorization").and_then(|header| header.to_str().ok());
     let Some((_, token)) =
         header.and_then(|it| it.split_once(' ')).filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"))
     else {
@@ -87,7 +77,7 @@ fn authenticate(request: Request<()>, node: &Node) -> Result<Request<()>, Status
     if !catalog.token_hashes.contains(&hash_token(token)) {
         return Err(Status::unauthenticated("the token is not valid in this cluster"));
     }
-    Ok(request)
+    Ok(())
 }
 
 fn environment(name: &str) -> Result<&'static str, Status> {

@@ -4,6 +4,7 @@ mod cluster;
 mod files;
 mod output;
 mod spec_file;
+mod tls;
 
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -40,6 +41,9 @@ struct Arguments {
     /// The first one is in admin.token, in a node's data folder
     #[arg(long, global = true, env = "QUAYSIDE_TOKEN", hide_env_values = true, help_heading = "Cluster")]
     token: Option<String>,
+    /// The authority to trust for https:// [default: the system's]
+    #[arg(long, global = true, env = "QUAYSIDE_CA", value_name = "FILE", help_heading = "Cluster")]
+    ca: Option<PathBuf>,
     /// The environment
     #[arg(long, global = true, default_value = DEFAULT_ENV, help_heading = "Cluster")]
     env: String,
@@ -77,6 +81,8 @@ enum Command {
     },
     /// Load files into a database, with no server. Run it again to resume
     Load(files::Load),
+    /// Make certificates for a cluster
+    Tls(tls::Tls),
     #[command(flatten)]
     Cluster(cluster::ClusterCommand),
 }
@@ -119,10 +125,11 @@ fn start_log() {
     tracing_subscriber::fmt().with_writer(io::stderr).with_target(false).log_internal_errors(false).init();
 }
 
-fn run(Arguments { command, server, token, env, json }: Arguments) -> anyhow::Result<Finish> {
+fn run(Arguments { command, server, token, ca, env, json }: Arguments) -> anyhow::Result<Finish> {
     match command {
         Command::Parse { file, reading } => return files::parse(&file, reading),
         Command::Load(load) => return files::load(load, json),
+        Command::Tls(command) => tls::run(command, json)?,
         Command::Serve { config, data, stop_with_parent } => {
             if stop_with_parent {
                 set_parent_process_death_signal(Some(Signal::KILL))?;
@@ -140,8 +147,8 @@ fn run(Arguments { command, server, token, env, json }: Arguments) -> anyhow::Re
             let needed = "give --token or set QUAYSIDE_TOKEN; the first token is in admin.token, in a node's data folder";
             let token = token.ok_or_else(|| WrongCall(needed.into()))?;
             actix::System::new().block_on(async {
-                let client =
-                    Client::new(&server, &token, &env).map_err(|error| WrongCall(error.to_string()))?;
+                let client = Client::with_authority(&server, &token, &env, ca.as_deref())
+                    .map_err(|error| WrongCall(error.to_string()))?;
                 cluster::run(command, &client, json).await.map_err(|error| match error.downcast_ref() {
                     Some(quayside_client::Error::Connection(cause)) => {
                         anyhow!("cannot reach {server}: {cause}")

@@ -21,12 +21,14 @@ use tokio_stream::StreamExt;
 use tokio_util::codec::LengthDelimitedCodec;
 
 pub use self::handshake::Credentials;
-use self::handshake::{PATIENCE, Role};
+use self::handshake::{PATIENCE, Role, Stream};
 use crate::runtime::Node;
+use crate::transport::seats::{self, Seat};
 
 const RECONNECT_PAUSE: Duration = Duration::from_millis(100);
 const WRITE_BYTES: usize = 256 << 10;
-const HANDSHAKES_MAX: usize = 256;
+/// Each other node makes two.
+const CONNECTIONS_MAX: usize = 512;
 const COMPLAINT_PAUSE: Duration = Duration::from_secs(10);
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -96,10 +98,10 @@ impl Links {
         self.open.lock().remove(&key);
     }
 
-    async fn shake(&self, stream: &mut TcpStream, role: Role) -> io::Result<StoreId> {
-        let greeting = self.credentials.shake(stream, role).await?;
+    async fn shake(&self, stream: TcpStream, role: Role<'_>) -> io::Result<(Stream, StoreId)> {
+        let (stream, greeting) = self.credentials.shake(stream, role).await?;
         self.addresses.lock().insert(greeting.store, greeting.address.into());
-        Ok(greeting.store)
+        Ok((stream, greeting.store))
     }
 
     async fn write_frames(
@@ -107,8 +109,8 @@ impl Links {
         address: &str,
         mut queued: mpsc::UnboundedReceiver<Queued>,
     ) -> io::Result<()> {
-        let mut stream = tokio::time::timeout(PATIENCE, TcpStream::connect(address)).await??;
-        self.shake(&mut stream, Role::Caller).await?;
+        let stream = tokio::time::timeout(PATIENCE, TcpStream::connect(address)).await??;
+        let (mut stream, _) = self.shake(stream, Role::Caller(address)).await?;
         let mut buffer = Vec::new();
         loop {
             let mut next = tokio::select! {
@@ -123,36 +125,28 @@ impl Links {
                 next = if buffer.len() < WRITE_BYTES { queued.try_recv().ok() } else { None };
             }
             stream.write_all(&buffer).await?;
+            stream.flush().await?;
             buffer.clear();
             buffer.shrink_to(8 * WRITE_BYTES);
         }
     }
 
     pub async fn listen(self: Arc<Links>, listener: TcpListener, node: Arc<Node>) {
-        let handshakes = Arc::new(Semaphore::new(HANDSHAKES_MAX));
-        loop {
-            let turn = handshakes.clone().acquire_owned().await.expect("it is never closed");
-            let Ok((stream, from)) = listener.accept().await else {
-                tokio::time::sleep(RECONNECT_PAUSE).await;
-                continue;
-            };
+        seats::accept(listener, CONNECTIONS_MAX, |stream, seat| {
             let (links, node) = (self.clone(), node.clone());
-            tokio::spawn(async move {
-                if let Err(error) = links.read_frames(stream, turn, &node).await {
+            async move {
+                let Ok(from) = stream.peer_addr() else { return };
+                if let Err(error) = links.read_frames(stream, seat, &node).await {
                     links.complain(&from.to_string(), &error);
                 }
-            });
-        }
+            }
+        })
+        .await;
     }
 
-    async fn read_frames(
-        &self,
-        mut stream: TcpStream,
-        turn: OwnedSemaphorePermit,
-        node: &Node,
-    ) -> io::Result<()> {
-        let from = self.shake(&mut stream, Role::Listener).await?;
-        drop(turn);
+    async fn read_frames(&self, stream: TcpStream, seat: Seat, node: &Node) -> io::Result<()> {
+        let (stream, from) = self.shake(stream, Role::Listener).await?;
+        let _busy = seat.busy();
         let mut frames = LengthDelimitedCodec::builder().max_frame_length(FRAME_BYTES_MAX).new_read(stream);
         while let Some(bytes) = frames.try_next().await? {
             if let Some((address, event)) =
@@ -170,7 +164,10 @@ impl Links {
         let is_refusal = matches!(error.kind(), ErrorKind::PermissionDenied | ErrorKind::InvalidData);
         if is_refusal && complained.is_none_or(|last| last.elapsed() > COMPLAINT_PAUSE) {
             *complained = Some(Instant::now());
-            tracing::warn!("refused the peer at {peer}: {error}");
+            tracing::warn!(
+                "refused the peer at {peer}: {}",
+                quayside_client::explain_tls(&error.to_string())
+            );
         }
     }
 }

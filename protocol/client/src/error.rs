@@ -6,6 +6,8 @@ pub enum Error {
     Address(String),
     #[error("the token has characters that no token has")]
     Token,
+    #[error("{0}")]
+    Tls(String),
     /// The call may or may not have taken effect.
     #[error("cannot reach the node: {0}")]
     Connection(String),
@@ -17,7 +19,7 @@ impl From<Status> for Error {
     fn from(status: Status) -> Error {
         // A status that the node sent has no source.
         match std::iter::successors(std::error::Error::source(&status), |error| error.source()).last() {
-            Some(cause) => Error::Connection(cause.to_string()),
+            Some(cause) => Error::Connection(crate::explain_tls(&cause.to_string())),
             None => Error::Refused { code: status.code(), message: status.message().to_owned() },
         }
     }

@@ -13,11 +13,13 @@
 //! # Ok(()) }
 //! ```
 
+mod connection;
 mod consumer;
 mod error;
 
-use std::time::Duration;
+use std::path::Path;
 
+pub use connection::{explain_tls, read_pem};
 pub use consumer::Consumer;
 pub use error::Error;
 use quayside_protocol::FRAME_BYTES_MAX;
@@ -27,7 +29,7 @@ use stubs::queues_client::QueuesClient;
 use tonic::metadata::AsciiMetadataValue;
 use tonic::service::Interceptor;
 use tonic::service::interceptor::InterceptedService;
-use tonic::transport::{Channel, Endpoint};
+use tonic::transport::Channel;
 use tonic::{Request, Status};
 
 /// Generated from the `.proto` files.
@@ -59,15 +61,17 @@ pub struct Client {
 impl Client {
     /// Must be called inside a tokio runtime. `server` may leave out `http://`.
     pub fn new(server: &str, token: &str, env: &str) -> Result<Client, Error> {
-        let url = if server.contains("://") { server.to_owned() } else { format!("http://{server}") };
-        let endpoint = Endpoint::from_shared(url).map_err(|_| Error::Address(server.to_owned()))?;
-        let channel = endpoint
-            .connect_timeout(Duration::from_secs(5))
-            .http2_keep_alive_interval(Duration::from_secs(5))
-            .keep_alive_timeout(Duration::from_secs(10))
-            .initial_stream_window_size(WINDOW_BYTES)
-            .initial_connection_window_size(4 * WINDOW_BYTES)
-            .connect_lazy();
+        Client::with_authority(server, token, env, None)
+    }
+
+    /// For `https://`, trusts only the authority in the given PEM file, or else those of the system.
+    pub fn with_authority(
+        server: &str,
+        token: &str,
+        env: &str,
+        authority: Option<&Path>,
+    ) -> Result<Client, Error> {
+        let channel = connection::channel(server, authority)?;
         let mut header: AsciiMetadataValue =
             format!("Bearer {}", token.trim()).parse().map_err(|_| Error::Token)?;
         header.set_sensitive(true);

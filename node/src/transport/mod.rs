@@ -1,0 +1,104 @@
+//! The API's port: gRPC, the same calls as JSON, and plain routes, behind one gate and one set of limits.
+//!
+//! Nothing here knows a single call. What it needs of them, it reads from the `.proto` files' descriptors.
+
+mod bridge;
+pub mod certificates;
+mod intake;
+mod listener;
+pub mod seats;
+mod status;
+pub mod tls;
+mod values;
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use axum::Router;
+use axum::body::Body;
+use axum::extract::Request;
+use axum::http::header::CONTENT_TYPE;
+use axum::http::{HeaderMap, Uri};
+use axum::response::Response;
+use prost_reflect::{DescriptorPool, MethodDescriptor};
+pub use tokio_rustls::TlsAcceptor;
+use tonic::Status;
+use tower::ServiceExt;
+
+pub use self::intake::REQUEST_BYTES_MAX;
+use self::intake::{Budget, Framing, Reader};
+pub use self::listener::raise_open_files;
+pub use self::status::Failure;
+
+const PACKAGE: &str = "quayside.v1";
+const GRPC: &str = "application/grpc";
+
+/// `gate` sees the headers of each request before any of its body is read. What it returns goes into the
+/// request's extensions. This ends only with an error.
+pub async fn serve<C: Clone + Send + Sync + 'static>(
+    listener: std::net::TcpListener,
+    tls: Option<TlsAcceptor>,
+    grpc: Router,
+    plain: Router,
+    gate: impl Fn(&HeaderMap) -> Result<C, Status> + Send + Sync + 'static,
+) -> anyhow::Result<()> {
+    let mut methods = HashMap::new();
+    for service in DescriptorPool::decode(quayside_protocol::DESCRIPTORS)?.services() {
+        let public = service.methods().filter(|_| service.package_name() == PACKAGE);
+        methods.extend(public.map(|method| (format!("{}/{}", service.name(), method.name()), method)));
+    }
+    let gate = Box::new(move |request: &mut Request| {
+        let caller = gate(request.headers())?;
+        request.extensions_mut().insert(caller);
+        Ok(())
+    });
+    let plain = plain.fallback(async |uri: Uri| Failure(no_such_call(&uri)));
+    let routes = Routes { gate, grpc: grpc.with_state(()), plain, methods, budget: Arc::default() };
+    listener::listen(listener, tls, Arc::new(routes)).await
+}
+
+type Gate = Box<dyn Fn(&mut Request) -> Result<(), Status> + Send + Sync>;
+
+struct Routes {
+    gate: Gate,
+    grpc: Router,
+    plain: Router,
+    /// By `Service/Method`.
+    methods: HashMap<String, MethodDescriptor>,
+    budget: Arc<Budget>,
+}
+
+fn is_grpc(request: &Request) -> bool {
+    request.headers().get(CONTENT_TYPE).is_some_and(|kind| kind.as_bytes().starts_with(GRPC.as_bytes()))
+        && !request.uri().path().starts_with(bridge::PREFIX)
+}
+
+fn no_such_call(uri: &Uri) -> Status {
+    Status::not_found(format!("there is nothing at {}; calls are at /api/v1/SERVICE/METHOD", uri.path()))
+}
+
+impl Routes {
+    async fn answer(&self, request: Request) -> Result<Response, Status> {
+        let path = request.uri().path();
+        let method_after = |prefix: &str| self.methods.get(path.strip_prefix(prefix)?);
+        let (method, framing) = if is_grpc(&request) {
+            let unknown = || Status::unimplemented(format!("there is no call {path}"));
+            (method_after(&format!("/{PACKAGE}.")).ok_or_else(unknown)?, Framing::Grpc)
+        } else if let Some(method) = method_after(bridge::PREFIX) {
+            (method, if method.is_client_streaming() { Framing::Lines } else { Framing::Whole })
+        } else {
+            let Ok(response) = self.plain.clone().oneshot(request.map(intake::paced)).await;
+            return Ok(response);
+        };
+        let (head, body) = request.into_parts();
+        // Kept until the handler answers, since it holds the decoded request for that long.
+        let share = self.budget.share();
+        let messages = Reader::new(body, framing, method.clone(), share.clone())?.messages();
+        if framing != Framing::Grpc {
+            return bridge::call(self.grpc.clone(), method, head, messages).await;
+        }
+        let Ok(response) =
+            self.grpc.clone().oneshot(Request::from_parts(head, Body::from_stream(messages))).await;
+        Ok(response)
+    }
+}
