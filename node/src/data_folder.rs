@@ -27,6 +27,10 @@ pub fn random_secret() -> String {
     format!("{:032x}{:032x}", rand::random::<u128>(), rand::random::<u128>())
 }
 
+pub fn new_token() -> String {
+    format!("qs_{}", random_secret())
+}
+
 /// Tokens are long and random, so a fast hash is enough.
 pub fn hash_token(token: &str) -> Bytes {
     Bytes::copy_from_slice(blake3::hash(token.as_bytes()).as_bytes())
@@ -119,7 +123,7 @@ impl DataFolder {
         if let Some(token) = fs::read_to_string(&path).ok().filter(|token| !token.trim().is_empty()) {
             return Ok(token);
         }
-        let token = format!("qs_{}\n", random_secret());
+        let token = new_token() + "\n";
         write_private(&path, &token)?;
         tracing::info!("wrote an admin token to {}", path.display());
         Ok(token)

@@ -1,50 +1,112 @@
 //! The `Admin` service.
 
 use quayside_client::stubs::admin_server::Admin;
-use quayside_protocol::internal::{Answer, query::Question};
+use quayside_core::catalog::Catalog;
+use quayside_core::catalog::tenants::Act;
+use quayside_core::queue::failures;
+use quayside_protocol::internal::query::Question;
 use quayside_protocol::v1::*;
 use tonic::{Request, Response, Status};
 
-use super::{Api, environment, from_leader, listings};
+use super::access::{Call, open};
+use super::{Api, Reply, listings, specs};
 
-type Reply<T> = Result<Response<T>, Status>;
+const FAILURES_PER_PAGE: usize = 1000;
 
-impl Api {
-    async fn ask(&self, env: &str, name: &str, question: Question) -> Result<Answer, Status> {
-        from_leader(name, self.node.ask(self.queue(env, name)?.group, question)).await
+impl Call {
+    async fn show_queue(&self, env: &str, name: &str) -> Reply<QueueInfo> {
+        let queue = self.queue(env, name)?;
+        Ok(Response::new(listings::queue_info(&self.api.node, &queue, &self.catalog()).await))
+    }
+
+    /// `expected` is the revision of the settings that these replace, or 0 for a new queue.
+    async fn put_queue(&self, env: String, spec: QueueSpec, latest: &Catalog, expected: u64) -> Reply<QueueInfo> {
+        let name = spec.name.clone();
+        let request = ApplyRequest { env: env.clone(), queues: vec![spec], ..ApplyRequest::default() };
+        self.declare(request, latest, [(name.clone(), expected)].into()).await?;
+        self.show_queue(&env, &name).await
     }
 }
 
 #[tonic::async_trait]
 impl Admin for Api {
     async fn apply(&self, request: Request<ApplyRequest>) -> Reply<ApplyResponse> {
-        Ok(Response::new(ApplyResponse { changes: self.apply_declared(request.into_inner()).await? }))
+        let (call, request) = open(request, Act::Administer)?;
+        let request = ApplyRequest { env: call.env(&request.env)?, ..request };
+        let latest = call.latest_catalog().await?;
+        Ok(Response::new(ApplyResponse { changes: call.declare(request, &latest, Default::default()).await? }))
+    }
+
+    async fn create_queue(&self, request: Request<CreateQueueRequest>) -> Reply<QueueInfo> {
+        let (call, CreateQueueRequest { env, spec }) = open(request, Act::Administer)?;
+        let (env, latest) = (call.env(&env)?, call.latest_catalog().await?);
+        call.put_queue(env, spec.unwrap_or_default(), &latest, 0).await
+    }
+
+    async fn get_queue(&self, request: Request<QueueRequest>) -> Reply<QueueInfo> {
+        let (call, QueueRequest { env, queue }) = open(request, Act::Read)?;
+        call.show_queue(&env, &queue).await
+    }
+
+    async fn update_queue(&self, request: Request<UpdateQueueRequest>) -> Reply<QueueInfo> {
+        let (call, UpdateQueueRequest { env, queue, spec, reset }) = open(request, Act::Administer)?;
+        let (latest, queue) = (call.latest_catalog().await?, call.application_queue(&env, &queue)?);
+        let spec = specs::patched(&queue.spec.clone().unwrap_or_default(), &spec.unwrap_or_default(), &reset);
+        call.put_queue(queue.env.clone(), spec.map_err(Status::invalid_argument)?, &latest, queue.spec_revision).await
+    }
+
+    async fn duplicate_queue(&self, request: Request<DuplicateQueueRequest>) -> Reply<QueueInfo> {
+        let (call, DuplicateQueueRequest { env, queue, new_name }) = open(request, Act::Administer)?;
+        let (latest, queue) = (call.latest_catalog().await?, call.application_queue(&env, &queue)?);
+        let spec = QueueSpec { name: new_name, ..queue.spec.clone().unwrap_or_default() };
+        call.put_queue(queue.env.clone(), spec, &latest, 0).await
+    }
+
+    async fn purge_queue(&self, request: Request<DiscardRequest>) -> Reply<DiscardResponse> {
+        let (call, request) = open(request, Act::Administer)?;
+        call.purge(request).await.map(Response::new)
+    }
+
+    async fn delete_queue(&self, request: Request<DiscardRequest>) -> Reply<DiscardResponse> {
+        let (call, request) = open(request, Act::Administer)?;
+        call.delete(request).await.map(Response::new)
     }
 
     async fn list_queues(&self, request: Request<ListQueuesRequest>) -> Reply<ListQueuesResponse> {
-        let queues = listings::queues(&self.node, environment(&request.get_ref().env)?).await;
-        Ok(Response::new(ListQueuesResponse { queues }))
+        let (call, filter) = open(request, Act::Read)?;
+        let env = call.scope(&filter.env, filter.all_envs)?;
+        Ok(Response::new(ListQueuesResponse { queues: listings::queues(&self.node, env.as_deref(), &filter).await? }))
     }
 
     async fn list_streams(&self, request: Request<ListStreamsRequest>) -> Reply<ListStreamsResponse> {
-        let streams = listings::streams(&self.node, environment(&request.get_ref().env)?).await;
-        Ok(Response::new(ListStreamsResponse { streams }))
+        let (call, ListStreamsRequest { env }) = open(request, Act::Read)?;
+        Ok(Response::new(ListStreamsResponse { streams: listings::streams(&self.node, &call.env(&env)?).await }))
     }
 
-    async fn list_nodes(&self, _: Request<ListNodesRequest>) -> Reply<ListNodesResponse> {
+    async fn list_nodes(&self, request: Request<ListNodesRequest>) -> Reply<ListNodesResponse> {
+        open(request, Act::Read)?.0.need_all_envs("list the nodes")?;
         Ok(Response::new(ListNodesResponse { nodes: listings::nodes(&self.node).await }))
     }
 
     async fn list_failed(&self, request: Request<ListFailedRequest>) -> Reply<ListFailedResponse> {
-        let ListFailedRequest { env, queue, from } = request.into_inner();
-        let failures = self.ask(&env, &queue, Question::FailedFrom(from)).await?.failures;
-        Ok(Response::new(ListFailedResponse { failures }))
+        let (call, ListFailedRequest { env, queue, from }) = open(request, Act::Read)?;
+        let answer = call.failed_page(&queue, call.queue(&env, &queue)?.group, from).await?;
+        Ok(Response::new(ListFailedResponse { failures: failures(&answer).take(FAILURES_PER_PAGE).collect() }))
+    }
+
+    async fn replay_failed(&self, request: Request<ResolveFailedRequest>) -> Reply<ResolveFailedResponse> {
+        let (call, request) = open(request, Act::Administer)?;
+        call.resolve(request, true).await.map(Response::new)
+    }
+
+    async fn discard_failed(&self, request: Request<ResolveFailedRequest>) -> Reply<ResolveFailedResponse> {
+        let (call, request) = open(request, Act::Administer)?;
+        call.resolve(request, false).await.map(Response::new)
     }
 
     async fn list_runs(&self, request: Request<ListRunsRequest>) -> Reply<ListRunsResponse> {
-        let ListRunsRequest { env, stream, from } = request.into_inner();
-        Ok(Response::new(ListRunsResponse {
-            runs: self.ask(&env, &stream, Question::RunsFrom(from)).await?.runs,
-        }))
+        let (call, ListRunsRequest { env, stream, from }) = open(request, Act::Read)?;
+        let runs = call.ask(&stream, call.queue(&env, &stream)?.group, Question::RunsFrom(from)).await?.runs;
+        Ok(Response::new(ListRunsResponse { runs }))
     }
 }

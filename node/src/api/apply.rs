@@ -6,52 +6,42 @@ use std::path::Path;
 use quayside_connectors::{Directory, SinkUrl};
 use quayside_core::catalog::Catalog;
 use quayside_formats::Settings;
-use quayside_protocol::internal::Declare;
-use quayside_protocol::v1::{ApplyRequest, Change, StreamSpec, connector_spec::Source};
+use quayside_protocol::internal::{Declare, catalog_command};
+use quayside_protocol::v1::{ApplyRequest, Change, QueueSpec, StreamSpec, connector_spec::Source};
 use tonic::Status;
 
-use super::{Api, LEADER_WAIT, changes, environment, from_leader, refused};
+use super::access::Call;
+use super::{changes, refused, specs};
 use crate::config::check_name;
 
-const REPLICAS_MAX: u32 = 9;
 const PARSERS_MAX: u32 = 64;
 
-impl Api {
-    pub(super) async fn apply_declared(&self, mut request: ApplyRequest) -> Result<Vec<Change>, Status> {
-        request.env = environment(&request.env)?.to_owned();
-        // An empty change goes first. So the comparison is with the latest catalog, and a call that times out for
-        // want of a leader leaves nothing behind to take effect later.
-        let latest = from_leader("the catalog", async {
-            let revision = self.node.declare(Declare::default()).await.map_err(refused)?;
-            Ok::<_, Status>(self.node.view_when(|view| view.catalog.revision >= revision).await.catalog)
-        });
-        let before = latest.await??;
-        let sink_locations = self.check(&request, &before).map_err(Status::invalid_argument)?;
-        let declare = Declare { request: Some(request.clone()), sink_locations };
-        let mut after = Catalog::clone(&before);
-        after.declare(&declare).map_err(Status::failed_precondition)?;
-        if !request.dry_run && after.revision > before.revision {
-            let declared = tokio::time::timeout(LEADER_WAIT, self.node.declare(declare)).await;
-            let unsure =
-                |_| Status::unavailable("the catalog lost its leader; the change may yet take effect");
-            let revision = declared.map_err(unsure)?.map_err(refused)?;
-            // It has committed, so a node that lags is no reason to fail.
-            let _ =
-                tokio::time::timeout(LEADER_WAIT, self.node.view_when(|view| view.agreed >= revision)).await;
+impl Call {
+    /// `before` is the latest catalog, and `expected` is as in `Declare`.
+    pub async fn declare(&self, request: ApplyRequest, before: &Catalog, expected: BTreeMap<String, u64>) -> Result<Vec<Change>, Status> {
+        // A stream reaches the nodes' files and network, which belong to no one environment.
+        if !request.streams.is_empty() {
+            self.need_all_envs("declare a stream")?;
         }
-        Ok(changes::between(&before, &after, &request))
+        let sink_locations = self.check(&request, before).map_err(Status::invalid_argument)?;
+        let declare = Declare { request: Some(request.clone()), sink_locations, expected };
+        let mut after = before.clone();
+        after.declare(&declare).map_err(refused)?;
+        let changes = changes::between(before, &after, &request);
+        if !request.dry_run && after.revision > before.revision {
+            let audit = changes.iter().filter(|change| change.action != "unchanged").map(|change| {
+                self.audit(&request.env, &format!("{} {}", change.kind, change.action), &change.name, change.differences.join("; "))
+            });
+            self.commit(Some(catalog_command::Change::Declare(declare)), audit.collect()).await?;
+        }
+        Ok(changes)
     }
 
     /// Returns each stream's database.
     fn check(&self, request: &ApplyRequest, catalog: &Catalog) -> Result<BTreeMap<String, String>, String> {
-        let queues = request.queues.iter().map(|queue| ("queue", &queue.name, queue.replicas));
-        for (kind, name, replicas) in
-            queues.chain(request.streams.iter().map(|it| ("stream", &it.name, it.replicas)))
-        {
-            check_name(kind, name)?;
-            if replicas > REPLICAS_MAX {
-                return Err(format!("{kind} {name:?}: replicas may be at most {REPLICAS_MAX}"));
-            }
+        request.queues.iter().try_for_each(|spec| specs::check("queue", spec))?;
+        for StreamSpec { name, replicas, .. } in &request.streams {
+            specs::check("stream", &QueueSpec { name: name.clone(), replicas: *replicas, ..QueueSpec::default() })?;
         }
         let located = request.streams.iter().map(|stream| match self.check_stream(stream, catalog) {
             Ok(url) => Ok((stream.name.clone(), url.location())),
@@ -77,7 +67,7 @@ impl Api {
             if !path.is_absolute() {
                 return Err(format!("the path {} must be absolute", path.display()));
             }
-            self.own_files.check(path)?;
+            self.api.own_files.check(path)?;
         }
         let unknown = |name: &&String| !name.is_empty() && catalog.node_named(name).is_none();
         if let Some(name) = [&connector.node, &sink.node].into_iter().find(unknown) {

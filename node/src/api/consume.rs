@@ -1,75 +1,84 @@
 //! One `Consume` call: deliveries out, verdicts in.
 
-use quayside_core::packing;
+use prost::Message;
 use quayside_core::router::{Notice, Request};
-use quayside_protocol::internal::{self, Parcel, Range, command};
-use quayside_protocol::v1::{ConsumeRequest, ConsumeResponse, Delivery, Settle, Verdict, consume_request};
+use quayside_protocol::internal::{self, Reason, command};
+use quayside_protocol::v1::{ConsumeRequest, ConsumeResponse, Settle, Subscribe, consume_request};
 use tokio::sync::mpsc::{Receiver, Sender, channel};
 use tonic::{Status, Streaming};
 
+use super::access::Call;
+use super::get::messages_taken_back;
+use super::messages::{self, Holder, PREFETCH_MAX, RESPONSE_BYTES};
 use super::refused;
 use crate::runtime::LocalClient;
 
 const DEFAULT_PREFETCH: u32 = 1000;
-const PREFETCH_MAX: u32 = 100_000;
-const REASON_BYTES_MAX: usize = 1024;
 /// Past this many verdicts on their way to the log, the client's requests are left unread.
 const UNCOMMITTED_MAX: u64 = 1024;
 
 type Responses = Sender<Result<ConsumeResponse, Status>>;
 
-struct Call {
+struct Consumer {
     client: LocalClient,
-    /// Known from the first delivery on.
-    consumer: u64,
+    /// Its `consumer` is known from the first delivery on.
+    holder: Holder,
+    receipts: bool,
     submitted: u64,
-    /// The next response. Its credit is given back when the client has room for it.
+    /// What is to be sent. Its credit is given back when the client has had room for all of it.
     pending: ConsumeResponse,
     pending_cost: u64,
     has_news: bool,
 }
 
-pub fn start(
-    mut client: LocalClient,
-    prefetch: u32,
-    requests: Streaming<ConsumeRequest>,
-) -> Receiver<Result<ConsumeResponse, Status>> {
-    let prefetch = if prefetch == 0 { DEFAULT_PREFETCH } else { prefetch.min(PREFETCH_MAX) };
-    client.request(Request::Subscribe { prefetch, sink_version: 0 });
-    let call = Call {
-        client,
-        consumer: 0,
+pub fn start(call: Call, subscribe: Subscribe, requests: Streaming<ConsumeRequest>) -> Result<Receiver<Result<ConsumeResponse, Status>>, Status> {
+    let (queue, node) = (call.open_queue(&subscribe.env, &subscribe.queue)?, &call.api.node);
+    let prefetch = if subscribe.prefetch == 0 { DEFAULT_PREFETCH } else { subscribe.prefetch.min(PREFETCH_MAX) };
+    let mut consumer = Consumer {
+        client: node.client(queue.group),
+        holder: Holder { group: queue.group, store: node.store, consumer: 0 },
+        receipts: subscribe.receipts,
         submitted: 0,
         pending: ConsumeResponse::default(),
         pending_cost: 0,
         has_news: false,
     };
+    consumer.client.request(Request::Subscribe { prefetch, sink_version: 0 });
     let (responses, receiver) = channel(1);
     tokio::spawn(async move {
-        if let Err(status) = call.run(requests, &responses).await {
+        let ended = tokio::select! {
+            ended = consumer.run(requests, &responses) => ended,
+            status = call.revoked(&queue.env) => {
+                // What it holds has done nothing wrong.
+                consumer.client.request(Request::Finish);
+                Err(status)
+            }
+        };
+        drop(consumer);
+        if let Err(status) = ended {
             drop(responses.send(Err(status)).await);
         }
     });
-    receiver
+    Ok(receiver)
 }
 
-impl Call {
-    async fn run(
-        mut self,
-        mut requests: Streaming<ConsumeRequest>,
-        responses: &Responses,
-    ) -> Result<(), Status> {
+impl Consumer {
+    async fn run(&mut self, mut requests: Streaming<ConsumeRequest>, responses: &Responses) -> Result<(), Status> {
         let mut open = true;
-        while open || self.has_news || self.pending.settled < self.submitted {
+        while open || self.receipts || self.has_news || self.pending.settled < self.submitted {
             tokio::select! {
                 biased;
-                () = responses.closed() => break,
+                () = responses.closed() => return Ok(()),
                 notice = self.client.notice() => self.hear(notice)?,
                 Ok(room) = responses.reserve(), if self.has_news => room.send(Ok(self.take_news())),
                 request = requests.message(), if open && self.submitted - self.pending.settled < UNCOMMITTED_MAX => {
                     match request?.map(|request| request.request) {
                         Some(Some(consume_request::Request::Settle(settle))) => self.settle(settle)?,
-                        Some(_) => return Err(Status::invalid_argument("each request after the first must settle")),
+                        Some(Some(consume_request::Request::Finish(_))) => {
+                            (open, self.receipts) = (false, false);
+                            self.client.request(Request::Finish);
+                        }
+                        Some(_) => return Err(Status::invalid_argument("only the first request may subscribe")),
                         None => open = false,
                     }
                 }
@@ -82,62 +91,41 @@ impl Call {
         self.has_news = true;
         match notice {
             Notice::Delivered { consumer, parcels, cost, .. } => {
-                self.consumer = consumer;
+                self.holder.consumer = consumer;
                 self.pending_cost += cost;
-                self.pending.deliveries.extend(parcels.into_iter().flat_map(deliveries));
+                let holder = self.receipts.then_some(self.holder);
+                self.pending.deliveries.extend(parcels.into_iter().flat_map(|parcel| messages::deliveries(parcel, holder)));
             }
-            Notice::Done { result, .. } => self.pending.settled += result.map(|_| 1).map_err(refused)?,
-            Notice::Ended { .. } => {
-                return Err(Status::unavailable(
-                    "this node lost touch with the queue, which took its messages back",
-                ));
+            Notice::Done { result: Err(refusal), .. } if refusal.reason() != Reason::NotHeld => return Err(refused(refusal)),
+            Notice::Done { result, .. } => {
+                self.pending.settled += 1;
+                self.pending.lapsed += u64::from(result.is_err());
             }
-            Notice::Answer(_) => {}
+            Notice::Ended { .. } | Notice::Answer(_) => return Err(messages_taken_back()),
         }
         Ok(())
     }
 
     fn take_news(&mut self) -> ConsumeResponse {
-        self.has_news = false;
-        if self.pending_cost > 0 {
-            self.client.request(Request::Taken {
-                consumer: self.consumer,
-                cost: std::mem::take(&mut self.pending_cost),
-            });
+        let mut bytes = 0;
+        let last = self.pending.deliveries.iter().position(|delivery| {
+            bytes += delivery.encoded_len();
+            bytes >= RESPONSE_BYTES
+        });
+        let later = last.map(|last| self.pending.deliveries.split_off(last + 1)).unwrap_or_default();
+        self.has_news = !later.is_empty();
+        if !self.has_news && self.pending_cost > 0 {
+            let (consumer, cost) = (self.holder.consumer, std::mem::take(&mut self.pending_cost));
+            self.client.request(Request::Taken { consumer, cost });
         }
-        ConsumeResponse {
-            deliveries: std::mem::take(&mut self.pending.deliveries),
-            settled: self.pending.settled,
-        }
+        ConsumeResponse { deliveries: std::mem::replace(&mut self.pending.deliveries, later), ..self.pending }
     }
 
-    fn settle(&mut self, Settle { verdict, mut numbers, mut reason }: Settle) -> Result<(), Status> {
-        if Verdict::try_from(verdict).is_err()
-            || numbers.len() > PREFETCH_MAX as usize
-            || numbers.contains(&u64::MAX)
-        {
-            return Err(Status::invalid_argument(
-                "the verdict is unknown, or these are not numbers of deliveries",
-            ));
-        }
-        numbers.sort_unstable();
-        let runs = numbers.chunk_by(|number, next| number + 1 == *next);
-        let numbers = runs.map(|run| Range { start: run[0], end: run[0] + run.len() as u64 }).collect();
-        reason.truncate(reason.floor_char_boundary(REASON_BYTES_MAX));
-        let settle = internal::Settle { consumer: self.consumer, verdict, numbers, reason, landed: None };
+    fn settle(&mut self, Settle { verdict, numbers, reason, delay_ms }: Settle) -> Result<(), Status> {
+        let (consumer, numbers) = (self.holder.consumer, messages::ranges(numbers)?);
+        let settle = internal::Settle { consumer, numbers, ..messages::verdict(verdict, reason, delay_ms)? };
         self.client.request(Request::one(0, command::Kind::Settle(settle)));
         self.submitted += 1;
         Ok(())
     }
-}
-
-fn deliveries(
-    Parcel { number, first_id, earlier_deliveries, packed, .. }: Parcel,
-) -> impl Iterator<Item = Delivery> {
-    packing::unpack(packed).zip(0..).map(move |(message, place)| Delivery {
-        number: number + place,
-        id: first_id + place,
-        earlier_deliveries,
-        message: Some(message),
-    })
 }

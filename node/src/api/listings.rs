@@ -4,60 +4,103 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::join_all;
-use quayside_core::catalog::{self, Catalog};
+use quayside_core::catalog::{self, Catalog, tenants};
+use quayside_core::queue::rules::{self, CLASSIC, QUORUM};
 use quayside_core::{CATALOG, GroupId, StoreId};
 use quayside_protocol::internal::{Answer, QueueRecord, QueueStatus, StreamRecord, query::Question};
-use quayside_protocol::v1::{NodeInfo, QueueInfo, StreamInfo, connector_spec::Source};
+use quayside_protocol::v1::{ListQueuesRequest, NodeInfo, QueueInfo, StreamInfo, connector_spec::Source};
 
+use tonic::Status;
+
+use super::{one_of, specs};
 use crate::runtime::{Node, View};
 
 /// A listing is most needed when groups have no leader, so it does not wait long for one.
 const ANSWER_WAIT: Duration = Duration::from_secs(2);
 
-async fn ask(node: &Arc<Node>, group: GroupId) -> Option<Answer> {
-    tokio::time::timeout(ANSWER_WAIT, node.ask(group, Question::Status(true))).await.ok()
+pub async fn ask(node: &Arc<Node>, group: GroupId, question: Question) -> Option<Answer> {
+    tokio::time::timeout(ANSWER_WAIT, node.ask(group, question)).await.ok()?
 }
 
 fn name_of(catalog: &Catalog, store: StoreId) -> String {
     catalog.node(store).map_or_else(|| "(replaced)".into(), |node| node.name.clone())
 }
 
-pub async fn queues(node: &Arc<Node>, env: &str) -> Vec<QueueInfo> {
-    let catalog = node.view().catalog;
-    join_all(
-        catalog.queues_of(env).map(async |queue| queue_info(queue, ask(node, queue.group).await, &catalog)),
-    )
-    .await
+fn problems(status: &QueueStatus) -> Vec<String> {
+    status.problems.iter().map(|(instance, problem)| format!("{instance}: {problem}")).collect()
 }
 
-fn queue_info(queue: &QueueRecord, answer: Option<Answer>, catalog: &Catalog) -> QueueInfo {
+/// `env` is `None` for all.
+pub async fn queues(node: &Arc<Node>, env: Option<&str>, filter: &ListQueuesRequest) -> Result<Vec<QueueInfo>, Status> {
+    one_of("type", &filter.r#type, &[QUORUM, CLASSIC])?;
+    one_of("status", &filter.status, &["running", "idle", "full", "off", "unavailable"])?;
+    let (catalog, search) = (node.view().catalog, filter.search.to_lowercase());
+    let envs = catalog.tenants.environments.keys().filter(|name| env.is_none_or(|env| env == *name));
+    let queues = envs.flat_map(|env| catalog.queues_of(env)).filter(|queue| {
+        let Some(spec) = &queue.spec else { return false };
+        spec.name.to_lowercase().contains(&search)
+            && (filter.r#type.is_empty() || (spec.r#type == CLASSIC) == (filter.r#type == CLASSIC))
+            && filter.durable != Some(spec.transient)
+    });
+    let mut infos = join_all(queues.map(|queue| queue_info(node, queue, &catalog)).collect::<Vec<_>>()).await;
+    infos.retain(|info| filter.status.is_empty() || info.status == filter.status);
+    infos.iter_mut().for_each(|info| info.spec = None);
+    Ok(infos)
+}
+
+pub async fn queue_info(node: &Arc<Node>, queue: &QueueRecord, catalog: &Catalog) -> QueueInfo {
     let names = |stores: Vec<StoreId>| stores.into_iter().map(|store| name_of(catalog, store)).collect();
-    let info =
-        QueueInfo { name: catalog::name(queue).into(), r#type: "quorum".into(), ..QueueInfo::default() };
-    let Some(answer) = answer else {
-        return QueueInfo {
-            voters: names(catalog::members(queue).map(|member| member.store).collect()),
-            ..info
-        };
+    let spec = specs::shown(&rules::with_defaults(&queue.spec.clone().unwrap_or_default()));
+    let info = QueueInfo {
+        name: spec.name.clone(),
+        env: queue.env.clone(),
+        r#type: spec.r#type.clone(),
+        durable: !spec.transient,
+        stream: queue.stream.is_some(),
+        ..QueueInfo::default()
     };
-    let QueueStatus { ready, unacked, failed, consumers, .. } = answer.status.unwrap_or_default();
-    let (leader, voters, learners) =
-        (name_of(catalog, answer.leader), names(answer.voters), names(answer.learners));
-    QueueInfo { leader, voters, learners, ready, unacked, failed, consumers, ..info }
+    let Some(answer) = ask(node, queue.group, Question::Status(true)).await else {
+        let voters = names(catalog::members(queue).map(|member| member.store).collect());
+        return QueueInfo { voters, status: "unavailable".into(), spec: Some(spec), ..info };
+    };
+    let status = answer.status.unwrap_or_default();
+    let QueueStatus { ready, unacked, delayed, failed, consumers, messages: total, bytes, .. } = status;
+    let is_at = |count, limit| limit > 0 && count >= limit;
+    let word = match consumers {
+        _ if !info.stream && !tenants::is_messaging_on(&catalog.tenants, &queue.env) => "off",
+        _ if is_at(total, spec.max_messages) || is_at(bytes, spec.max_bytes) => "full",
+        0 => "idle",
+        _ => "running",
+    };
+    QueueInfo {
+        leader: name_of(catalog, answer.leader),
+        voters: names(answer.voters),
+        learners: names(answer.learners),
+        status: word.into(),
+        problems: problems(&status),
+        spec: Some(spec),
+        ready,
+        unacked,
+        delayed,
+        failed,
+        consumers,
+        total,
+        bytes,
+        ..info
+    }
 }
 
 pub async fn streams(node: &Arc<Node>, env: &str) -> Vec<StreamInfo> {
     let view = node.view();
     let streams = view.catalog.queues_of(env).filter_map(|queue| Some((queue.group, queue.stream.as_ref()?)));
-    let info = async |group| ask(node, group).await.and_then(|answer| answer.status);
+    let info = async |group| ask(node, group, Question::Status(true)).await.and_then(|answer| answer.status);
     let infos = streams.map(|(group, stream)| (info(group), stream, &view));
     join_all(infos.map(|(status, stream, view)| async move { stream_info(stream, status.await, view) })).await
 }
 
 fn stream_info(stream: &StreamRecord, status: Option<QueueStatus>, view: &View) -> StreamInfo {
     let spec = stream.spec.clone().unwrap_or_default();
-    let reported = status.iter().flat_map(|status| &status.problems);
-    let mut problems: Vec<_> = reported.map(|(instance, problem)| format!("{instance}: {problem}")).collect();
+    let mut problems = status.as_ref().map(problems).unwrap_or_default();
     let stranded = |store| (!view.peers.is_up(store)).then(|| name_of(&view.catalog, store));
     if let Some(node) = stream.connector.and_then(|connector| stranded(connector.store)) {
         problems.push(format!("the connector's node {node} is down"));
@@ -98,7 +141,7 @@ fn stream_info(stream: &StreamRecord, status: Option<QueueStatus>, view: &View) 
 }
 
 pub async fn nodes(node: &Arc<Node>) -> Vec<NodeInfo> {
-    let answer = ask(node, CATALOG).await;
+    let answer = ask(node, CATALOG, Question::Status(true)).await;
     let View { catalog, peers, .. } = node.view();
     let infos = catalog.nodes.iter().map(|record| {
         let store = record.store;
@@ -114,15 +157,14 @@ pub async fn nodes(node: &Arc<Node>) -> Vec<NodeInfo> {
             Some(_) => "learner",
         };
         let members = catalog.queues.values().flat_map(|queue| catalog::members(queue));
-        let streams = catalog.queues.values().filter_map(|queue| queue.stream.as_ref());
-        let instances = streams.flat_map(|stream| stream.connector.iter().chain(&stream.parsers));
+        let instances = catalog.queues.values().flat_map(|queue| catalog::instance_stores(queue));
         NodeInfo {
             name: record.name.clone(),
             address: record.address.clone(),
             status: status.into(),
             role: role.into(),
             replicas: members.filter(|member| member.store == store).count() as u64,
-            instances: instances.filter(|instance| instance.store == store).count() as u64,
+            instances: instances.filter(|&its_store| its_store == store).count() as u64,
         }
     });
     infos.collect()

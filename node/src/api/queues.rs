@@ -1,70 +1,67 @@
 //! The `Queues` service.
 
-use prost::Message;
+use futures_util::TryStreamExt;
 use quayside_client::stubs::queues_server::Queues;
-use quayside_core::{GroupId, packing};
-use quayside_protocol::v1::{
-    ConsumeRequest, ConsumeResponse, PublishRequest, PublishResponse, consume_request,
-};
+use quayside_core::catalog::tenants::Act;
+use quayside_core::packing::{self, PROPERTIES_BYTES_MAX};
+use quayside_protocol::internal::{Browse, Glimpse, query::Question};
+use quayside_protocol::v1::*;
 use tokio_stream::wrappers::ReceiverStream;
 use tonic::{Request, Response, Status, Streaming};
 
-use super::{Api, consume, refused};
+use super::access::open;
+use super::{Api, Reply, consume, messages};
 
-const MESSAGE_BYTES_MAX: usize = 16 << 20;
-/// What a call costs the node while it waits, besides its messages.
-const CALL_BYTES: usize = 1024;
+const DEFAULT_BROWSED: u32 = 20;
+const BROWSED_MAX: u32 = 1000;
 
-impl Api {
-    fn application_queue(&self, env: &str, name: &str) -> Result<GroupId, Status> {
-        let queue = self.queue(env, name)?;
-        if queue.stream.is_some() {
-            let message = format!("{name:?} is a stream's queue, which only its connector and parsers use");
-            return Err(Status::failed_precondition(message));
-        }
-        Ok(queue.group)
-    }
+fn browsed(Glimpse { id, state, priority, packed }: Glimpse) -> Option<Browsed> {
+    let (mut message, body_bytes) = packing::unpack_start(packed)?;
+    message.body.truncate(PROPERTIES_BYTES_MAX);
+    Some(Browsed { id, state, message: Some(messages::shown(message, priority)), body_bytes })
 }
 
 #[tonic::async_trait]
 impl Queues for Api {
     type ConsumeStream = ReceiverStream<Result<ConsumeResponse, Status>>;
 
-    async fn publish(&self, request: Request<PublishRequest>) -> Result<Response<PublishResponse>, Status> {
-        let request = request.into_inner();
-        let group = self.application_queue(&request.env, &request.queue)?;
-        if request
-            .messages
-            .iter()
-            .any(|message| message.body.len() + message.properties.len() > MESSAGE_BYTES_MAX)
-        {
-            return Err(Status::invalid_argument(format!(
-                "a message may have at most {MESSAGE_BYTES_MAX} bytes"
-            )));
-        }
-        let room =
-            self.publishing.clone().acquire_many_owned((CALL_BYTES + request.encoded_len()) as u32).await;
-        let commands = packing::publish(&request.messages, self.node.limits.entry_bytes);
-        drop(request);
-        // The router keeps the commands even if the caller hangs up, so their room stays taken until they commit.
-        let node = self.node.clone();
-        let (result, _) = tokio::spawn(async move { (node.submit(group, commands).await, drop(room)) })
-            .await
-            .map_err(|error| Status::internal(error.to_string()))?;
-        result.map(|_| Response::new(PublishResponse {})).map_err(refused)
+    async fn publish(&self, request: Request<PublishRequest>) -> Reply<PublishResponse> {
+        let (call, request) = open(request, Act::Message)?;
+        call.publish(request).await.map(Response::new)
     }
 
-    async fn consume(
-        &self,
-        request: Request<Streaming<ConsumeRequest>>,
-    ) -> Result<Response<Self::ConsumeStream>, Status> {
-        let mut requests = request.into_inner();
-        let Some(consume_request::Request::Subscribe(subscribe)) =
-            requests.message().await?.and_then(|it| it.request)
+    async fn publish_large(&self, request: Request<Streaming<PublishPart>>) -> Reply<PublishResponse> {
+        let (call, mut parts) = open(request, Act::Message)?;
+        let Some(PublishPart { start: Some(start), body_bytes, body }) = parts.message().await? else {
+            return Err(Status::invalid_argument("the first part must start one message"));
+        };
+        let rest = futures_util::StreamExt::chain(tokio_stream::once(Ok(body)), parts.map_ok(|part| part.body));
+        call.upload(start, Some(body_bytes), rest).await.map(Response::new)
+    }
+
+    async fn get(&self, request: Request<GetRequest>) -> Reply<GetResponse> {
+        let (call, request) = open(request, Act::Message)?;
+        Ok(Response::new(GetResponse { deliveries: call.get(request).await? }))
+    }
+
+    async fn settle(&self, request: Request<SettleRequest>) -> Reply<SettleResponse> {
+        let (call, request) = open(request, Act::Message)?;
+        call.settle(request).await.map(|()| Response::new(SettleResponse {}))
+    }
+
+    async fn consume(&self, request: Request<Streaming<ConsumeRequest>>) -> Reply<Self::ConsumeStream> {
+        let (call, mut requests) = open(request, Act::Message)?;
+        let Some(consume_request::Request::Subscribe(subscribe)) = requests.message().await?.and_then(|it| it.request)
         else {
             return Err(Status::invalid_argument("the first request must subscribe"));
         };
-        let client = self.node.client(self.application_queue(&subscribe.env, &subscribe.queue)?);
-        Ok(Response::new(consume::start(client, subscribe.prefetch, requests).into()))
+        Ok(Response::new(consume::start(call, subscribe, requests)?.into()))
+    }
+
+    async fn browse(&self, request: Request<BrowseRequest>) -> Reply<BrowseResponse> {
+        let (call, BrowseRequest { env, queue, from, count }) = open(request, Act::Read)?;
+        let browse = Browse { from, count: if count == 0 { DEFAULT_BROWSED } else { count.min(BROWSED_MAX) } };
+        let answer = call.ask(&queue, call.application_queue(&env, &queue)?.group, Question::Browse(browse)).await?;
+        Ok(Response::new(BrowseResponse { messages: answer.glimpses.into_iter().filter_map(browsed).collect() }))
     }
 }

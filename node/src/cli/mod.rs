@@ -1,9 +1,15 @@
 //! The command line.
 
 mod cluster;
+mod failed;
 mod files;
+mod messages;
 mod output;
+mod queue;
+mod queue_settings;
 mod spec_file;
+mod stream;
+mod tenancy;
 mod tls;
 
 use std::path::PathBuf;
@@ -13,7 +19,6 @@ use std::{fmt, io};
 use anyhow::anyhow;
 use clap::{Parser, Subcommand};
 use quayside_client::Client;
-use quayside_core::catalog::DEFAULT_ENV;
 use rustix::process::{Signal, set_parent_process_death_signal};
 
 pub use self::output::printable;
@@ -44,8 +49,8 @@ struct Arguments {
     /// The authority to trust for https:// [default: the system's]
     #[arg(long, global = true, env = "QUAYSIDE_CA", value_name = "FILE", help_heading = "Cluster")]
     ca: Option<PathBuf>,
-    /// The environment
-    #[arg(long, global = true, default_value = DEFAULT_ENV, help_heading = "Cluster")]
+    /// The environment [default: the token's own, or else default]
+    #[arg(long, global = true, env = "QUAYSIDE_ENV", default_value = "", hide_default_value = true, help_heading = "Cluster")]
     env: String,
     /// Print JSON
     #[arg(long, global = true)]

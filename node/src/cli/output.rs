@@ -33,3 +33,17 @@ pub fn print_list<T: Serialize, const N: usize>(
     table.column_iter_mut().for_each(|column| _ = column.set_padding((0, 2)));
     writeln!(io::stdout(), "{}", table.trim_fmt())
 }
+
+/// The outcome of a change: `value` for programs, and `sentence` for people.
+pub fn print_outcome(value: &impl Serialize, json: bool, sentence: String) -> io::Result<()> {
+    if json { print_json(value) } else { writeln!(io::stdout(), "{}", printable(&sentence)) }
+}
+
+pub fn count(count: u64, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}
+
+pub fn moment(time_ms: u64) -> String {
+    let time = jiff::Timestamp::from_millisecond(time_ms as i64).ok().filter(|_| time_ms > 0);
+    time.map_or_else(|| "-".into(), |time| time.strftime("%F %T").to_string())
+}

@@ -18,16 +18,9 @@ use crate::config::read_toml;
 #[serde(deny_unknown_fields)]
 struct SpecFile {
     #[serde(default)]
-    queue: Vec<Queue>,
+    queue: Vec<QueueSpec>,
     #[serde(default)]
     stream: Vec<Stream>,
-}
-
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
-struct Queue {
-    name: String,
-    replicas: Option<NonZeroU32>,
 }
 
 #[derive(Deserialize)]
@@ -84,14 +77,12 @@ pub fn read(path: &Path) -> anyhow::Result<ApplyRequest> {
         "{} declares no [[queue]] and no [[stream]]",
         path.display()
     );
-    let queues =
-        file.queue.into_iter().map(|queue| QueueSpec { name: queue.name, replicas: or_0(queue.replicas) });
     let streams = file.stream.into_iter().map(|stream| {
         let place = format!("{}, stream {:?}", path.display(), stream.name);
         stream.into_spec(&folder).context(place)
     });
     Ok(ApplyRequest {
-        queues: queues.collect(),
+        queues: file.queue,
         streams: streams.collect::<Result<_, _>>()?,
         ..ApplyRequest::default()
     })

@@ -6,7 +6,7 @@ use anyhow::anyhow;
 use quayside_core::Limits;
 use quayside_core::boot::{self, Settings};
 use quayside_core::catalog::DEFAULT_ENV;
-use quayside_protocol::internal::Declare;
+use quayside_protocol::internal::{Declare, catalog_command::Change};
 use quayside_protocol::v1::connector_spec::Source;
 use quayside_protocol::v1::{ApplyRequest, ConnectorSpec, DirectorySpec, ParserSpec, SinkSpec, StreamSpec};
 use quayside_storage::{MemoryEngine, Store};
@@ -44,8 +44,7 @@ pub async fn start(workshop: impl Workshop + 'static, parsers: u32) -> anyhow::R
     };
     let request = ApplyRequest { env: DEFAULT_ENV.into(), streams: vec![stream], ..ApplyRequest::default() };
     node.view_when(|view| view.catalog.revision > 0).await;
-    node.declare(Declare { request: Some(request), ..Declare::default() })
-        .await
-        .map_err(|it| anyhow!(it.message))?;
+    let declare = Change::Declare(Declare { request: Some(request), ..Declare::default() });
+    node.change(Some(declare), Vec::new()).await.map_err(|refusal| anyhow!(refusal.message))?;
     Ok(node)
 }

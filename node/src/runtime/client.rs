@@ -5,9 +5,9 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use quayside_core::router::{Notice, Request};
 use quayside_core::{Address, CATALOG, ClientId, Event, GroupId};
-use quayside_protocol::internal::{
-    Answer, Command, Declare, Refusal, catalog_command, command, query::Question,
-};
+use quayside_protocol::internal::catalog_command::Change;
+use quayside_protocol::internal::{Answer, CatalogCommand, Command, Refusal, command, query::Question};
+use quayside_protocol::v1::AuditEntry;
 use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};
 
 use super::{Mailbox, Node};
@@ -40,19 +40,17 @@ impl Node {
     }
 
     /// Returns the catalog's revision after it.
-    pub async fn declare(self: &Arc<Node>, declare: Declare) -> Result<u64, Refusal> {
-        self.submit(CATALOG, vec![command::Kind::from(catalog_command::Change::Declare(declare)).into()])
-            .await
+    pub async fn change(self: &Arc<Node>, change: Option<Change>, audit: Vec<AuditEntry>) -> Result<u64, Refusal> {
+        self.submit(CATALOG, vec![command::Kind::Catalog(Box::new(CatalogCommand { change, audit })).into()]).await
     }
 
-    /// Waits for as long as the group has no leader.
-    pub async fn ask(self: &Arc<Node>, group: GroupId, question: Question) -> Answer {
+    /// Waits for as long as the group has no leader. `None` if it is deleted.
+    pub async fn ask(self: &Arc<Node>, group: GroupId, question: Question) -> Option<Answer> {
         let mut client = self.client(group);
         client.request(Request::Query { ticket: 0, question });
-        loop {
-            if let Notice::Answer(answer) = client.notice().await {
-                return *answer;
-            }
+        match client.notice().await {
+            Notice::Answer(answer) => Some(*answer),
+            _ => None,
         }
     }
 }

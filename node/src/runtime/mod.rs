@@ -111,6 +111,10 @@ impl Node {
         self.view.borrow().clone()
     }
 
+    pub fn views(&self) -> watch::Receiver<View> {
+        self.view.subscribe()
+    }
+
     pub async fn view_when(&self, condition: impl FnMut(&View) -> bool) -> View {
         self.view.subscribe().wait_for(condition).await.expect("the node holds the sender").clone()
     }

@@ -11,6 +11,7 @@ use quayside_storage::Error;
 
 use super::worker::Worker;
 use super::{Node, abort_on_panic};
+use crate::poster::Poster;
 
 pub struct Delivery(pub Event);
 
@@ -27,6 +28,7 @@ pub struct Shell {
     timer: Option<(u64, SpawnHandle)>,
     source: Option<Worker<SourceJob>>,
     sink: Option<Worker<SinkJob>>,
+    poster: Option<Poster>,
 }
 
 impl Shell {
@@ -36,8 +38,9 @@ impl Shell {
             Spawn::Parser(_) => (None, Some(Worker::for_sink(&node, address))),
             _ => (None, None),
         };
+        let poster = if let Spawn::Webhook(webhook) = &machine { Some(Poster::new(webhook.plan())) } else { None };
         let cx = Context::new(node.store, node.boot, node.limits, rand::random());
-        Shell { node, address, machine, cx, flush_queued: false, timer: None, source, sink }
+        Shell { node, address, machine, cx, flush_queued: false, timer: None, source, sink, poster }
     }
 
     fn read_clocks(&mut self) {
@@ -64,7 +67,7 @@ impl Shell {
         // A timer that fires early costs one idle flush, which is less than moving it at each event.
         if let Some(due_ms) = deadline.filter(|&due_ms| self.timer.is_none_or(|(set_ms, _)| due_ms < set_ms))
         {
-            let wait = Duration::from_millis(due_ms.saturating_sub(self.cx.now_ms));
+            let wait = Duration::from_millis(due_ms.saturating_sub(self.cx.now_ms).min(u32::MAX.into()));
             let handle = actor.run_later(wait, |shell, actor| {
                 shell.timer = None;
                 shell.queue_flush(actor);
@@ -92,6 +95,11 @@ impl Shell {
             }
             (Effect::Source(job), _) => self.source.as_ref().expect("only connectors read").submit(job),
             (Effect::Sink(job), _) => self.sink.as_ref().expect("only parsers land").submit(job),
+            (Effect::Post(post), _) => {
+                let (node, address, ticket) = (node.clone(), self.address, post.ticket);
+                let poster = self.poster.as_ref().expect("only webhooks post");
+                poster.post(post, move |result| node.tell(address, Event::Posted(ticket, result)));
+            }
             (Effect::Show(sight), _) => node.show(sight),
             (Effect::Damaged(reason), _) => node.fail(Error::Damaged(reason)),
         }

@@ -13,6 +13,8 @@ pub struct Consumer {
     received: Vec<Delivery>,
     settles_sent: u64,
     settles_committed: u64,
+    /// How many of them came too late, and how many of those the caller was told of.
+    lapsed: (u64, u64),
 }
 
 pub(crate) fn requests(
@@ -30,7 +32,7 @@ impl Consumer {
         requests: UnboundedSender<ConsumeRequest>,
         responses: Streaming<ConsumeResponse>,
     ) -> Consumer {
-        Consumer { requests, responses, received: Vec::new(), settles_sent: 0, settles_committed: 0 }
+        Consumer { requests, responses, received: Vec::new(), settles_sent: 0, settles_committed: 0, lapsed: (0, 0) }
     }
 
     /// Waits for at least one message. Nothing is lost if the wait is cancelled.
@@ -43,24 +45,35 @@ impl Consumer {
 
     /// Does not wait. `numbers` are those of deliveries, and `reason` goes with a rejection.
     pub fn settle(&mut self, verdict: Verdict, numbers: Vec<u64>, reason: &str) {
-        let settle = Settle { verdict: verdict.into(), numbers, reason: reason.to_owned() };
+        let settle = Settle { verdict: verdict.into(), numbers, reason: reason.to_owned(), delay_ms: None };
         self.settles_sent += 1;
         // If the call has ended, the next read says why.
         let _ = self.requests.send(ConsumeRequest { request: Some(Request::Settle(settle)) });
     }
 
-    /// Waits until each earlier `settle` has committed.
+    /// Waits until each earlier `settle` has committed. After [`Error::Lapsed`] the consumer still works.
     pub async fn settled(&mut self) -> Result<(), Error> {
         while self.settles_committed < self.settles_sent {
             self.read().await?;
         }
-        Ok(())
+        let told = std::mem::replace(&mut self.lapsed.1, self.lapsed.0);
+        if self.lapsed.0 > told { Err(Error::Lapsed) } else { Ok(()) }
+    }
+
+    /// Ends the call once each `settle` has committed. Unlike a drop, it gives back what the consumer still holds
+    /// without counting that against the delivery limit.
+    pub async fn finish(mut self) -> Result<(), Error> {
+        let settled = self.settled().await;
+        drop(self.requests.send(ConsumeRequest { request: Some(Request::Finish(true)) }));
+        while self.responses.message().await?.is_some() {}
+        settled
     }
 
     async fn read(&mut self) -> Result<(), Error> {
         let response = self.responses.message().await?;
         let response = response.ok_or_else(|| Error::Connection("the node ended the call".into()))?;
         self.settles_committed = response.settled;
+        self.lapsed.0 = response.lapsed;
         self.received.extend(response.deliveries);
         Ok(())
     }

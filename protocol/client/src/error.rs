@@ -11,6 +11,8 @@ pub enum Error {
     /// The call may or may not have taken effect.
     #[error("cannot reach the node: {0}")]
     Connection(String),
+    #[error("a delivery was no longer held: it was settled before, or timed out")]
+    Lapsed,
     #[error("{message}")]
     Refused { code: Code, message: String },
 }

@@ -13,6 +13,7 @@
 //! # Ok(()) }
 //! ```
 
+mod calls;
 mod connection;
 mod consumer;
 mod error;
@@ -22,10 +23,10 @@ use std::path::Path;
 pub use connection::{explain_tls, read_pem};
 pub use consumer::Consumer;
 pub use error::Error;
-use quayside_protocol::FRAME_BYTES_MAX;
 pub use quayside_protocol::v1;
 use stubs::admin_client::AdminClient;
 use stubs::queues_client::QueuesClient;
+use stubs::tenancy_client::TenancyClient;
 use tonic::metadata::AsciiMetadataValue;
 use tonic::service::Interceptor;
 use tonic::service::interceptor::InterceptedService;
@@ -39,6 +40,10 @@ pub mod stubs {
 
 /// Of HTTP/2's flow control. Its default of 64 KiB would cap each call at that much per round trip.
 pub const WINDOW_BYTES: u32 = 4 << 20;
+
+/// Room for the largest message, and others with it.
+const RESPONSE_BYTES_MAX: usize = 600 << 20;
+const PART_BYTES: usize = 1 << 20;
 
 #[derive(Clone)]
 struct Bearer(AsciiMetadataValue);
@@ -55,11 +60,13 @@ impl Interceptor for Bearer {
 pub struct Client {
     admin: AdminClient<InterceptedService<Channel, Bearer>>,
     queues: QueuesClient<InterceptedService<Channel, Bearer>>,
+    tenancy: TenancyClient<InterceptedService<Channel, Bearer>>,
     env: String,
 }
 
 impl Client {
-    /// Must be called inside a tokio runtime. `server` may leave out `http://`.
+    /// Must be called inside a tokio runtime. `server` may leave out `http://`. An empty `env` is the
+    /// token's own, or else `default`.
     pub fn new(server: &str, token: &str, env: &str) -> Result<Client, Error> {
         Client::with_authority(server, token, env, None)
     }
@@ -77,54 +84,56 @@ impl Client {
         header.set_sensitive(true);
         let service = InterceptedService::new(channel, Bearer(header));
         Ok(Client {
-            admin: AdminClient::new(service.clone()).max_decoding_message_size(FRAME_BYTES_MAX),
-            queues: QueuesClient::new(service).max_decoding_message_size(FRAME_BYTES_MAX),
+            admin: AdminClient::new(service.clone()).max_decoding_message_size(RESPONSE_BYTES_MAX),
+            tenancy: TenancyClient::new(service.clone()).max_decoding_message_size(RESPONSE_BYTES_MAX),
+            queues: QueuesClient::new(service).max_decoding_message_size(RESPONSE_BYTES_MAX),
             env: env.to_owned(),
         })
     }
 
-    /// Applies to this client's environment, whatever `request.env` says.
-    pub async fn apply(&self, request: v1::ApplyRequest) -> Result<Vec<v1::Change>, Error> {
-        let request = v1::ApplyRequest { env: self.env.clone(), ..request };
-        Ok(self.admin.clone().apply(request).await?.into_inner().changes)
+    /// Returns once the messages are fsynced on a majority, with the number of duplicates among them.
+    pub async fn publish(&self, queue: &str, messages: Vec<v1::Message>) -> Result<u64, Error> {
+        let start = v1::PublishRequest { env: self.env.clone(), queue: queue.to_owned(), messages };
+        let response = match start.messages.as_slice() {
+            [only] if only.body.len() > PART_BYTES => self.queues.clone().publish_large(parts(start)).await?,
+            _ => self.queues.clone().publish(start).await?,
+        };
+        Ok(response.into_inner().duplicates)
+    }
+
+    pub async fn consume(&self, queue: &str, prefetch: u32) -> Result<Consumer, Error> {
+        let subscribe = v1::Subscribe { env: self.env.clone(), queue: queue.to_owned(), prefetch, receipts: false };
+        let (requests, stream) = consumer::requests(subscribe);
+        Ok(Consumer::new(requests, self.queues.clone().consume(stream).await?.into_inner()))
     }
 
     pub async fn queues(&self) -> Result<Vec<v1::QueueInfo>, Error> {
-        let request = v1::ListQueuesRequest { env: self.env.clone() };
-        Ok(self.admin.clone().list_queues(request).await?.into_inner().queues)
+        Ok(self.list_queues(v1::ListQueuesRequest::default()).await?.queues)
     }
 
     pub async fn streams(&self) -> Result<Vec<v1::StreamInfo>, Error> {
-        let request = v1::ListStreamsRequest { env: self.env.clone() };
-        Ok(self.admin.clone().list_streams(request).await?.into_inner().streams)
+        Ok(self.list_streams(v1::ListStreamsRequest::default()).await?.streams)
     }
 
     pub async fn nodes(&self) -> Result<Vec<v1::NodeInfo>, Error> {
-        Ok(self.admin.clone().list_nodes(v1::ListNodesRequest {}).await?.into_inner().nodes)
+        Ok(self.list_nodes(v1::ListNodesRequest {}).await?.nodes)
     }
 
     /// One page of a queue's or a stream's failed list. An empty one is the last.
     pub async fn failed(&self, queue: &str, from: u64) -> Result<Vec<v1::Failure>, Error> {
-        let request = v1::ListFailedRequest { env: self.env.clone(), queue: queue.to_owned(), from };
-        Ok(self.admin.clone().list_failed(request).await?.into_inner().failures)
+        let request = v1::ListFailedRequest { queue: queue.to_owned(), from, ..Default::default() };
+        Ok(self.list_failed(request).await?.failures)
     }
 
     /// One page of a stream's runs. An empty one is the last.
     pub async fn runs(&self, stream: &str, from: u64) -> Result<Vec<v1::Run>, Error> {
-        let request = v1::ListRunsRequest { env: self.env.clone(), stream: stream.to_owned(), from };
-        Ok(self.admin.clone().list_runs(request).await?.into_inner().runs)
+        Ok(self.list_runs(v1::ListRunsRequest { stream: stream.to_owned(), from, ..Default::default() }).await?.runs)
     }
+}
 
-    /// Returns once the messages are fsynced on a majority. After an error, some of them may be.
-    pub async fn publish(&self, queue: &str, messages: Vec<v1::Message>) -> Result<(), Error> {
-        let request = v1::PublishRequest { env: self.env.clone(), queue: queue.to_owned(), messages };
-        self.queues.clone().publish(request).await?;
-        Ok(())
-    }
-
-    pub async fn consume(&self, queue: &str, prefetch: u32) -> Result<Consumer, Error> {
-        let subscribe = v1::Subscribe { env: self.env.clone(), queue: queue.to_owned(), prefetch };
-        let (requests, stream) = consumer::requests(subscribe);
-        Ok(Consumer::new(requests, self.queues.clone().consume(stream).await?.into_inner()))
-    }
+fn parts(mut start: v1::PublishRequest) -> impl tokio_stream::Stream<Item = v1::PublishPart> {
+    let mut body = std::mem::take(&mut start.messages[0].body);
+    let first = v1::PublishPart { start: Some(start), body_bytes: body.len() as u64, ..Default::default() };
+    let rest = std::iter::from_fn(move || (!body.is_empty()).then(|| body.split_to(PART_BYTES.min(body.len()))));
+    tokio_stream::iter(std::iter::once(first).chain(rest.map(|body| v1::PublishPart { body, ..Default::default() })))
 }

@@ -77,19 +77,19 @@ impl QueueState {
         }
     }
 
-    /// `by_client`: the application ended them, so what they held may be the cause.
+    /// `abruptly`: the application dropped them, so what they held may be the cause.
     pub(super) fn end_consumers(
         &mut self,
         keys: Range<ConsumerKey>,
         ends: impl Fn(&Consumer) -> bool,
-        by_client: bool,
+        abruptly: bool,
         entry: &mut Applying,
     ) {
         let mut one_left = false;
         for (lots, is_real) in self.consumers.end(keys, ends) {
             one_left |= is_real;
             let blame = match lots.iter().map(Lot::count).sum() {
-                _ if !by_client || !is_real => Blame::None,
+                _ if !abruptly || !is_real => Blame::None,
                 1u64 => Blame::Own("its consumer ended without settling it"),
                 _ => Blame::Shared,
             };

@@ -103,6 +103,7 @@ impl QueueState {
             Kind::Subscribe(subscribe) => self.subscribe(from, subscribe, entry)?,
             Kind::Settle(settle) => self.settle(from, settle, entry)?,
             Kind::Cancel(id) => self.end_consumers((from, id)..(from, id + 1), |_| true, true, entry),
+            Kind::Finish(id) => self.end_consumers((from, id)..(from, id + 1), |_| true, false, entry),
             Kind::Stop(id) => {
                 self.check_out(entry);
                 return self.consumers.stop((from, id)).ok_or_else(no_consumer);

@@ -81,6 +81,11 @@ impl Link {
                     (Query { boot: cx.boot, ticket, client, question: Some(question) }, false),
                 );
             }
+            Request::Finish => {
+                if let Some(inlet) = self.inlets.remove(&client) {
+                    self.outbox.push(NO_CLIENT, 0, vec![command::Kind::Finish(inlet.consumer).into()]);
+                }
+            }
             Request::Close => {
                 self.queries.remove(&client);
                 self.cancel(client);

@@ -28,6 +28,8 @@ pub enum Request {
     Stop { ticket: u64 },
     /// Ends the client's consumer. Its first `keep` deliveries stay held, and the others go back as if never made.
     Detach { ticket: u64, keep: u64 },
+    /// Ends the client's consumer, which is leaving in good order: no message that it holds is blamed.
+    Finish,
     /// A delivery no longer takes up memory here.
     Taken { consumer: u64, cost: u64 },
     /// Replaces the client's unanswered query to this group.
