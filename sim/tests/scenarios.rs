@@ -99,13 +99,13 @@ fn a_refusal_in_the_middle_of_a_large_message_leaves_no_piece_for_the_next() {
 fn a_group_elects_a_leader_though_its_new_voter_missed_the_promotion() {
     play_seeds(
         0..20,
-        r#"duration = "8s"
+        r#"duration = "12s"
+        network_latency = "100ms"
         queue = [{ replicas = 1, rate = 3 }]
         fault = [
-            { kind = "set_replicas", replicas = 2, at = "2s" },
-            { kind = "crash", nodes = ["there"], at = "2s", when = "voter_added" },
-            { kind = "mute", nodes = ["leader"], at = "2s", when = "voter_added", for = "3s" },
-            { kind = "loss", percent = 30, at = "2s", for = "3s" },
+            { kind = "set_replicas", replicas = 2, at = "5s" },
+            { kind = "break_connections", at = "5s", when = "voter_added" },
+            { kind = "deaf", nodes = ["there"], at = "5s", when = "voter_added", for = "3s" },
         ]"#,
     );
 }
