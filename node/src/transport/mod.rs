@@ -102,3 +102,48 @@ impl Routes {
         Ok(response)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use axum::Extension;
+    use axum::routing::post;
+    use futures_util::TryStreamExt;
+    use prost::Message;
+    use quayside_protocol::v1;
+
+    use super::*;
+
+    async fn curl(address: std::net::SocketAddr, path: &str, arguments: &[&str]) -> String {
+        let mut curl = tokio::process::Command::new("curl");
+        curl.args(["-sS", "--noproxy", "*", &format!("http://{address}{path}")]).args(arguments);
+        String::from_utf8(curl.output().await.unwrap().stdout).unwrap()
+    }
+
+    fn framed(message: impl Message) -> Vec<u8> {
+        let mut frame = [&[0], &(message.encoded_len() as u32).to_be_bytes()[..]].concat();
+        message.encode(&mut frame).unwrap();
+        frame
+    }
+
+    #[tokio::test]
+    async fn bridged_calls_and_plain_routes_find_the_caller_and_plain_bodies_have_no_size_limit() {
+        let list = async |Extension(name): Extension<String>| {
+            framed(v1::ListNodesResponse { nodes: vec![v1::NodeInfo { name, ..Default::default() }] })
+        };
+        let measure = async |Extension(name): Extension<String>, body: Body| {
+            let bytes = body.into_data_stream().try_fold(0, async |sum, chunk| Ok(sum + chunk.len())).await?;
+            Ok::<_, Failure>(format!("{name} sent {bytes}"))
+        };
+        let grpc = Router::new().route("/quayside.v1.Admin/ListNodes", post(list));
+        let plain = Router::new().route("/api/v1/measure", post(measure));
+        let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+        let address = listener.local_addr().unwrap();
+        tokio::spawn(serve(listener, None, grpc, plain, |_| Ok("ada".to_owned())));
+
+        assert!(curl(address, "/api/v1/Admin/ListNodes", &["-d", ""]).await.contains(r#""name":"ada""#));
+        let file = tempfile::NamedTempFile::new().unwrap();
+        file.as_file().set_len(300_000_000).unwrap();
+        let upload = ["-X", "POST", "-T", file.path().to_str().unwrap()];
+        assert_eq!(curl(address, "/api/v1/measure", &upload).await, "ada sent 300000000");
+    }
+}

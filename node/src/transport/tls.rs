@@ -55,6 +55,7 @@ fn read_key(path: &Path) -> anyhow::Result<PrivateKeyDer<'static>> {
         .map_err(|_| anyhow!("{} holds no unencrypted private key in PEM form", path.display()))
 }
 
+#[allow(deprecated, reason = "it lacks post-quantum key exchange, but aws-lc is a long C build")]
 fn ring() -> Arc<CryptoProvider> {
     Arc::new(ring::default_provider())
 }

@@ -2,10 +2,13 @@
 
 mod commands;
 mod failures;
+mod http;
+mod limits;
 mod load;
 mod membership;
 mod queues;
 mod streams;
+mod tls;
 
 use std::fs::File;
 use std::io::{BufWriter, Write};
