@@ -53,6 +53,7 @@ impl Nemesis {
             ));
             return false;
         }
+        cluster.touch_was_lost |= hides_nodes(fault.kind);
         cluster.timeline.faults.push(Struck { during: now_us..u64::MAX, what });
         match fault.kind {
             Kind::Join => cluster.add_node(),
@@ -121,6 +122,11 @@ impl Nemesis {
             cluster.afflict(node, ailments);
         }
     }
+}
+
+fn hides_nodes(kind: Kind) -> bool {
+    use Kind::*;
+    matches!(kind, Delay | Loss | Partition | Deaf | Mute | CutLink | Flap | SlowDisk | Pause)
 }
 
 /// What a fault does once, at its start.

@@ -118,7 +118,7 @@ impl Run<'_> {
         self.finish(progress::unrest)?;
 
         for workload in &mut self.workloads {
-            self.summary.extend(workload.judge(&self.cluster)?);
+            self.summary.extend(workload.judge(&mut self.cluster)?);
         }
         checkers::check_at_rest(&mut self.cluster)
     }

@@ -40,6 +40,11 @@ impl Canon {
         FIRST_INDEX - 1 + self.entries.len() as u64
     }
 
+    pub fn forget_after(&mut self, index: u64) {
+        self.entries.truncate((index + 1 - FIRST_INDEX) as usize);
+        self.states.split_off(&(index + 1));
+    }
+
     /// Called when a replica has applied more. Returns the hash of its state, if that was compared.
     pub fn check<S: Service>(
         &mut self,

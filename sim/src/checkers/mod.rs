@@ -5,9 +5,11 @@ pub mod bounded;
 mod leaders;
 pub mod progress;
 mod replay;
+pub mod trail;
+pub mod usage;
 mod votes;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use quayside_core::catalog::Catalog;
@@ -41,7 +43,10 @@ pub struct Watch {
     pub catalog: Arc<Catalog>,
     /// By queue: the size of its largest message.
     pub body_bytes: BTreeMap<String, usize>,
+    /// The transient queues whose lone replica has lost the end of its log.
+    pub forgetful: BTreeSet<GroupId>,
     canons: BTreeMap<GroupId, Canon>,
+    transient: BTreeSet<GroupId>,
     leaders: leaders::Leaders,
     votes: votes::Votes,
     replay: replay::Replay,
@@ -75,12 +80,31 @@ impl Watch {
 
     pub fn shown(&mut self, catalog: Arc<Catalog>) {
         if catalog.revision > self.catalog.revision {
+            let transient =
+                catalog.queues.values().filter(|it| it.spec.as_ref().is_some_and(|it| it.transient));
+            self.transient.extend(transient.map(|queue| queue.group));
             self.catalog = catalog;
         }
     }
 
-    pub fn started(&mut self, spawn: &Spawn) -> Checked {
-        replica_of(spawn).map_or(Ok(()), |replica| self.votes.check_start(replica))
+    pub fn deleted(&self) -> impl Iterator<Item = GroupId> {
+        self.canons.keys().copied().filter(|&group| self.catalog.is_deleted(group))
+    }
+
+    pub fn started(&mut self, spawn: &Spawn, paths: &mut Paths) -> Checked {
+        let Some(replica) = replica_of(spawn) else { return Ok(()) };
+        let (group, last) = (replica.keys().group, replica.last_index());
+        if self.transient.contains(&group)
+            && let Some(canon) = self.canons.get_mut(&group)
+            && canon.roster.members().map(|(id, _)| id).eq([replica.id()])
+            && last < canon.last()
+        {
+            canon.forget_after(last);
+            self.replay.forget_after(group, last);
+            self.forgetful.insert(group);
+            paths.reach(Path::TransientForgot);
+        }
+        self.votes.check_start(replica)
     }
 
     /// Called before the machine's effects are carried out. Returns a hash of its state, or 0.
@@ -164,6 +188,7 @@ impl Watch {
 
 /// Once all nodes are healed and all groups asleep.
 pub fn check_at_rest(cluster: &mut Cluster) -> Checked {
+    usage::check_deleted(cluster)?;
     let (canons, replay) =
         (std::mem::take(&mut cluster.watch.canons), std::mem::take(&mut cluster.watch.replay));
     replay.check(&canons, cluster)?;

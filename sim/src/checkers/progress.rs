@@ -31,6 +31,11 @@ pub fn unrest(cluster: &Cluster) -> Option<String> {
             return Some(format!("{} is not admitted", node.name));
         }
     }
+    for group in cluster.watch.deleted() {
+        if let Some(node) = cluster.nodes.iter().find(|node| node.group(group).is_some()) {
+            return Some(format!("{} keeps a replica of group {group}, which is deleted", node.name));
+        }
+    }
     for queue in catalog.queues.values() {
         let wanted = queue.spec.as_ref().map_or(0, |spec| spec.replicas as usize).min(catalog.nodes.len());
         let intent =

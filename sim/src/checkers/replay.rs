@@ -73,6 +73,14 @@ impl Replay {
         self.kept.entry(group).or_default().extend(stored.ok().filter(|stored| stored.image().index > 0));
     }
 
+    pub fn first(&self, group: GroupId) -> Option<&Stored> {
+        self.kept.get(&group)?.first()
+    }
+
+    pub fn forget_after(&mut self, group: GroupId, index: u64) {
+        self.kept.entry(group).or_default().retain(|stored| stored.image().index <= index);
+    }
+
     pub fn check(self, canons: &BTreeMap<GroupId, Canon>, cluster: &Cluster) -> Checked {
         self.kept.into_iter().try_for_each(|(group, kept)| match group {
             CATALOG => check_group::<CatalogService>(group, kept, &canons[&group], cluster),
@@ -106,7 +114,7 @@ fn check_group<S: Service>(group: GroupId, kept: Vec<Stored>, canon: &Canon, clu
     }
     let (rows, keys) = (whole.rows(), whole.group.replica().keys());
     for (node, replica) in replicas().filter_map(|(node, spawn)| Some((node, replica_of(spawn)?))) {
-        for table in [Table::Failures, Table::Runs] {
+        for table in [Table::Failures, Table::Runs, Table::Audit] {
             let same = values(&node.engine, replica.keys(), table) == values(&rows, keys, table);
             require!(NAME, same, "{} has other {table:?} rows of group {group}", node.name);
         }

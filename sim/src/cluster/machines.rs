@@ -34,7 +34,7 @@ impl Cluster {
 
     pub(super) fn start_machine(&mut self, life: Life, address: Address, spawn: Spawn) -> Checked {
         let Some(process) = self.nodes[life.node].process(life) else { return Ok(()) };
-        self.watch.started(&spawn)?;
+        self.watch.started(&spawn, &mut self.paths)?;
         let slot = Slot {
             spawn,
             inbox: Vec::new(),
@@ -171,9 +171,12 @@ impl Cluster {
                 let delay_us = self.about(5 * MS);
                 self.agenda.after(delay_us, Happening::Source(life, from, path, job));
             }
-            Effect::Post(_) => unreachable!("no workload has a webhook"),
+            Effect::Post(post) => self.post(life, from, post)?,
             Effect::Sink(job) => self.start_sink(life, from, job),
-            Effect::Show(Sight::Catalog(catalog)) => self.watch.shown(catalog),
+            Effect::Show(Sight::Catalog(catalog)) => {
+                self.endpoints.catalogs.insert(life.node, catalog.clone());
+                self.watch.shown(catalog);
+            }
             Effect::Show(_) => {}
             Effect::Damaged(what) => self.found_damage(life.node, &what)?,
         }

@@ -7,6 +7,7 @@ mod agenda;
 mod clock;
 mod database;
 mod disk;
+mod endpoint;
 mod engine;
 mod machines;
 mod network;
@@ -25,6 +26,7 @@ use quayside_storage::Scan;
 use rand::{RngExt, SeedableRng};
 
 use self::agenda::Agenda;
+use self::endpoint::Endpoints;
 pub use self::engine::{Failing, SimEngine};
 pub use self::machines::Slot;
 pub use self::network::Cut;
@@ -71,6 +73,7 @@ enum Happening {
     Read(Life, Scan, Ticket),
     Source(Life, Address, String, SourceJob),
     SinkStep(u64),
+    Posted(Life, Address, u64, Result<(), String>),
     Cue(Cue),
 }
 
@@ -82,6 +85,7 @@ pub struct Cluster {
     /// By path.
     pub folders: BTreeMap<String, Folder>,
     pub sink: Sink,
+    pub endpoints: Endpoints,
     pub watch: Watch,
     pub paths: Paths,
     pub timeline: Timeline,
@@ -89,6 +93,8 @@ pub struct Cluster {
     pub events: u64,
     pub trace: u64,
     pub disk_was_low: bool,
+    /// A fault may have made a running node seem gone.
+    pub touch_was_lost: bool,
     agenda: Agenda<Happening>,
     /// Machines that run before any time passes.
     runnable: VecDeque<(Life, Address)>,
@@ -124,6 +130,8 @@ impl Cluster {
             events: 0,
             trace: 0,
             disk_was_low: false,
+            touch_was_lost: false,
+            endpoints: Endpoints::default(),
             agenda: Agenda::new(),
             runnable: VecDeque::new(),
             notices: VecDeque::new(),
@@ -194,6 +202,9 @@ impl Cluster {
                     self.tell(life, address, Event::Source(reply));
                 }
                 Happening::SinkStep(job) => self.step_sink(job),
+                Happening::Posted(life, address, ticket, result) => {
+                    self.posted(life, address, ticket, result)
+                }
                 Happening::Cue(cue) => return Ok(cue),
             }
         }

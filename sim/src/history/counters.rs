@@ -16,18 +16,30 @@ pub fn check_queue(history: &QueueHistory) -> Result<(), Violation> {
 }
 
 pub fn check_stream(history: &StreamHistory) -> Result<(), Violation> {
-    let [inserted, filtered, failed] =
-        [&history.table, &history.filtered, &history.failed].map(|records| records.len() as u64);
-    let seen = RecordCounts { read: inserted + filtered + failed, inserted, filtered, failed, discarded: 0 };
+    let [inserted, filtered, failed, discarded] =
+        [&history.table, &history.filtered, &history.failed, &history.discarded]
+            .map(|records| records.len() as u64);
+    let seen = RecordCounts {
+        read: inserted + filtered + failed + discarded,
+        inserted,
+        filtered,
+        failed,
+        discarded,
+    };
     require!(NAME, history.counts == seen, "the stream reports {:?}, but has {seen:?}", history.counts);
     let Some(runs) = &history.runs else { return Ok(()) };
     let mut sum = RecordCounts::default();
     for run in runs {
-        require!(NAME, run.read == run.inserted + run.filtered + run.failed, "a run ended with {run:?}");
+        require!(
+            NAME,
+            run.read == run.inserted + run.filtered + run.failed + run.discarded,
+            "a run ended with {run:?}"
+        );
         sum.read += run.read;
         sum.inserted += run.inserted;
         sum.filtered += run.filtered;
         sum.failed += run.failed;
+        sum.discarded += run.discarded;
     }
     require!(NAME, sum == seen, "the runs add up to {sum:?}, but the stream has {seen:?}");
     Ok(())

@@ -1,4 +1,4 @@
-//! Each record of the source is in the table, filtered out or in the failed list, exactly once.
+//! Each record of the source is in the table, filtered out, in the failed list or discarded, exactly once.
 
 use std::collections::BTreeMap;
 
@@ -7,8 +7,12 @@ use super::{StreamHistory, Violation, require};
 const NAME: &str = "each record exactly once";
 
 pub fn check(history: &StreamHistory) -> Result<(), Violation> {
-    let places =
-        [("in the table", &history.table), ("filtered", &history.filtered), ("failed", &history.failed)];
+    let places = [
+        ("in the table", &history.table),
+        ("filtered", &history.filtered),
+        ("failed", &history.failed),
+        ("discarded", &history.discarded),
+    ];
     let mut found = BTreeMap::new();
     for (place, records) in places {
         for record in records {

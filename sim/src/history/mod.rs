@@ -111,6 +111,8 @@ pub struct StreamHistory {
     pub table: Vec<u64>,
     pub filtered: Vec<u64>,
     pub failed: Vec<u64>,
+    /// In batches that were purged.
+    pub discarded: Vec<u64>,
     /// The stream's own totals.
     pub counts: RecordCounts,
     /// Each run's counts, where they were read.

@@ -32,6 +32,7 @@ fn stream_objection(spoil: impl FnOnce(&mut StreamHistory)) -> Option<&'static s
         table: vec![1, 4],
         filtered: vec![2],
         failed: vec![3],
+        discarded: Vec::new(),
         counts,
         runs: Some(vec![counts]),
     };

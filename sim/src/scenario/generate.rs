@@ -9,7 +9,7 @@ use rand::seq::{IndexedRandom, SliceRandom};
 use rand::{RngExt, SeedableRng};
 use strum::IntoEnumIterator;
 
-use super::{Fault, Kind, LEADER, QueueLoad, Scenario, Sizes, StreamLoad, THERE, node_name};
+use super::{AppLoad, Fault, Kind, LEADER, QueueLoad, Scenario, Sizes, StreamLoad, THERE, node_name};
 use crate::Rng;
 use crate::paths::Path;
 
@@ -39,7 +39,7 @@ const AMBUSHES: [(Kind, Path); 6] = [
     (Kind::LowDisk, Path::MessageChunked),
 ];
 
-fn pick<T: Copy>(rng: &mut Rng, choices: &[T]) -> T {
+pub(super) fn pick<T: Copy>(rng: &mut Rng, choices: &[T]) -> T {
     *choices.choose(rng).expect("there are choices")
 }
 
@@ -66,7 +66,7 @@ impl Scenario {
             broken_minority: rng.random(),
             queues: (1..=queues).map(|number| queue(number, rng)).collect(),
             streams: (1..=streams).map(|number| stream(number, rng)).collect(),
-            faults: Vec::new(),
+            ..Scenario::default()
         };
         let one_in = pick(rng, &[2, 4, 8]);
         let mut kinds: Vec<_> = Kind::iter().filter(|_| rng.random_ratio(1, one_in)).collect();
@@ -89,8 +89,19 @@ impl Scenario {
         scenario.faults.sort_by_key(|fault| fault.at);
         if queues == 0 && scenario.nodes <= 3 && rng.random_ratio(1, 200) {
             scenario.add_long_outage(rng);
+        } else if seed % 2 == 1 {
+            scenario.add_app(rng);
         }
         scenario
+    }
+
+    /// It takes the place of other work, so that the run stays short.
+    fn add_app(&mut self, rng: &mut Rng) {
+        self.queues.clear();
+        self.streams.truncate(rng.random_ratio(1, 3).into());
+        self.streams.iter_mut().for_each(|stream| stream.purges = rng.random_range(0..30));
+        self.apps.push(AppLoad::draw(rng));
+        self.administrator = rng.random_ratio(1, 3);
     }
 
     /// Takes a node out at its worst moment, for long enough that the others go on without it.
@@ -149,6 +160,7 @@ fn stream(number: u32, rng: &mut Rng) -> StreamLoad {
         file_records: batch_records as u64 * pick(rng, &[2, 8, 24]),
         batch_records,
         sqlite: rng.random_ratio(1, 5),
+        purges: 0,
     }
 }
 

@@ -1,5 +1,6 @@
 //! What to simulate: the nodes, the workload, and the faults with their times.
 
+mod app;
 mod fault;
 mod generate;
 mod limits;
@@ -9,6 +10,8 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+pub(crate) use self::app::edit;
+pub use self::app::{AppLoad, Chore};
 pub use self::fault::{Fault, Kind, LEADER, THERE};
 pub use self::limits::Sizes;
 
@@ -34,10 +37,14 @@ pub struct Scenario {
     pub busy_percent: u32,
     /// Whether a minority stays broken after `duration`, until all work is done without it.
     pub broken_minority: bool,
+    /// Whether environments, tokens and the messaging switch are changed all the while.
+    pub administrator: bool,
     #[serde(rename = "queue", skip_serializing_if = "Vec::is_empty")]
     pub queues: Vec<QueueLoad>,
     #[serde(rename = "stream", skip_serializing_if = "Vec::is_empty")]
     pub streams: Vec<StreamLoad>,
+    #[serde(rename = "app", skip_serializing_if = "Vec::is_empty")]
+    pub apps: Vec<AppLoad>,
     #[serde(rename = "fault", skip_serializing_if = "Vec::is_empty")]
     pub faults: Vec<Fault>,
 }
@@ -77,6 +84,8 @@ pub struct StreamLoad {
     pub batch_records: usize,
     /// Whether the sink is a file, which ties the parsers to one node.
     pub sqlite: bool,
+    /// How often its queue is purged.
+    pub purges: u64,
 }
 
 impl Default for Scenario {
@@ -92,6 +101,8 @@ impl Default for Scenario {
             sink_latency: Duration::from_millis(4),
             busy_percent: 0,
             broken_minority: false,
+            administrator: false,
+            apps: Vec::new(),
             queues: Vec::new(),
             streams: Vec::new(),
             faults: Vec::new(),
@@ -129,6 +140,7 @@ impl Default for StreamLoad {
             file_records: 1000,
             batch_records: 100,
             sqlite: false,
+            purges: 0,
         }
     }
 }

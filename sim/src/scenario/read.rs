@@ -10,7 +10,11 @@ use super::{Fault, Kind, LEADER, QueueLoad, Scenario, StreamLoad, THERE, node_na
 
 const YEAR: Duration = Duration::from_secs(365 * 86_400);
 
-fn within<T: PartialOrd + std::fmt::Debug>(key: &str, value: T, range: RangeInclusive<T>) -> Result<()> {
+pub(super) fn within<T: PartialOrd + std::fmt::Debug>(
+    key: &str,
+    value: T,
+    range: RangeInclusive<T>,
+) -> Result<()> {
     ensure!(
         range.contains(&value),
         "`{key}` is {value:?}, and must be from {:?} to {:?}",
@@ -40,13 +44,17 @@ impl Scenario {
         within("fsync_latency", self.fsync_latency, latencies)?;
         within("busy_percent", self.busy_percent, 0..=100)?;
         let mut names = BTreeSet::new();
-        for name in self.queues.iter().map(|it| &it.name).chain(self.streams.iter().map(|it| &it.name)) {
+        let queues = self.queues.iter().map(|it| &it.name).chain(self.apps.iter().map(|it| &it.queue.name));
+        for name in queues.chain(self.streams.iter().map(|it| &it.name)) {
             ensure!(!name.is_empty(), "a queue or stream has an empty `name`");
             ensure!(names.insert(name), "two queues or streams are named \"{name}\"");
         }
         ensure!(!names.is_empty(), "there is no workload; add a [[queue]] or a [[stream]]");
         for queue in &self.queues {
             validate_queue(queue).with_context(|| format!("queue \"{}\"", queue.name))?;
+        }
+        for app in &self.apps {
+            app.validate().with_context(|| format!("app \"{}\"", app.queue.name))?;
         }
         for stream in &self.streams {
             validate_stream(stream).with_context(|| format!("stream \"{}\"", stream.name))?;
@@ -103,6 +111,7 @@ fn validate_queue(queue: &QueueLoad) -> Result<()> {
 
 fn validate_stream(stream: &StreamLoad) -> Result<()> {
     within("replicas", stream.replicas, 1..=9)?;
+    within("purges", stream.purges, 0..=100_000)?;
     within("parsers", stream.parsers, 1..=64)?;
     within("files", stream.files, 1..=100_000)?;
     within("file_records", stream.file_records, 1..=10_000_000)?;

@@ -1,5 +1,6 @@
 //! Reads a queue's counts, failed list and runs, as an operator would.
 
+use quayside_core::ClientId;
 use quayside_core::router::Request;
 use quayside_protocol::internal::query::Question;
 use quayside_protocol::internal::{Answer, QueueStatus};
@@ -23,6 +24,10 @@ impl Audit {
     pub fn start(&mut self, name: &str, port: &mut Port) {
         port.reconnect(&mut self.connection, group_of(name, port.cluster));
         self.ask(STATUS, Question::Status(true), port);
+    }
+
+    pub fn owns(&self, client: ClientId) -> bool {
+        self.connection.is_some_and(|it| it.client == client)
     }
 
     pub fn unfinished(&self, name: &str) -> Option<String> {

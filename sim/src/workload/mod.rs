@@ -1,14 +1,17 @@
 //! The clients. Each workload drives one feature, keeps its own history, and judges it at the end.
 
+mod app;
 mod audit;
 mod consumer;
 mod operator;
 mod publisher;
 mod queue;
 mod stream;
+mod tenancy;
 
 use quayside_core::catalog::DEFAULT_ENV;
 use quayside_core::group::Service;
+use quayside_core::queue::QueueState;
 use quayside_core::router::{Notice, Request};
 use quayside_core::{Address, ClientId, Event, FIRST_OUTSIDE_CLIENT, GroupId, Spawn};
 use quayside_protocol::internal::QueueStatus;
@@ -44,7 +47,7 @@ pub trait Workload {
     fn audit(&mut self, _port: &mut Port) {}
 
     /// Checks its history, and returns a line that sums it up.
-    fn judge(&mut self, _cluster: &Cluster) -> Result<Option<String>, crate::history::Violation> {
+    fn judge(&mut self, _cluster: &mut Cluster) -> Result<Option<String>, crate::history::Violation> {
         Ok(None)
     }
 }
@@ -53,6 +56,8 @@ pub fn all(scenario: &Scenario) -> Vec<Box<dyn Workload>> {
     let mut all: Vec<Box<dyn Workload>> = vec![Box::new(operator::Operator::new(scenario))];
     all.extend(scenario.queues.iter().map(|load| Box::new(queue::Queue::new(load)) as _));
     all.extend(scenario.streams.iter().map(|load| Box::new(stream::Stream::new(load)) as _));
+    all.extend(scenario.apps.iter().map(|load| Box::new(app::App::new(load, scenario)) as _));
+    all.extend(scenario.administrator.then(|| Box::new(tenancy::Tenancy::default()) as _));
     all
 }
 
@@ -105,6 +110,14 @@ impl Port<'_> {
         true
     }
 
+    /// Like `reconnect`, and also when the queue has been deleted or made again.
+    fn follow(&mut self, connection: &mut Option<Connection>, group: Option<GroupId>) -> bool {
+        if connection.is_some_and(|connection| Some(connection.group) != group) {
+            self.close(connection);
+        }
+        self.reconnect(connection, group)
+    }
+
     fn close(&mut self, connection: &mut Option<Connection>) {
         if let Some(connection) = connection.take() {
             self.request(connection, Request::Close);
@@ -125,23 +138,27 @@ fn group_of(name: &str, cluster: &Cluster) -> Option<GroupId> {
     cluster.watch.catalog.queue(DEFAULT_ENV, name).map(|queue| queue.group)
 }
 
-/// Of the replica that has applied the most.
 pub fn status(group: GroupId, cluster: &Cluster) -> Option<QueueStatus> {
+    newest(group, cluster).map(QueueState::status)
+}
+
+/// Of a replica that has applied all that has committed.
+fn newest(group: GroupId, cluster: &Cluster) -> Option<&QueueState> {
     let replicas = cluster.nodes.iter().filter_map(|node| match &node.group(group)?.spawn {
         Spawn::Queue(queue) => Some(queue),
         _ => None,
     });
     let newest = replicas.max_by_key(|queue| queue.replica().applied())?;
-    (newest.replica().applied() >= cluster.watch.committed(group)).then(|| newest.service().state().status())
+    (newest.replica().applied() >= cluster.watch.committed(group)).then(|| newest.service().state())
 }
 
 /// Says so if a queue holds anything.
 fn backlog(name: &str, cluster: &Cluster) -> Option<String> {
     match group_of(name, cluster).and_then(|group| status(group, cluster)) {
         None => Some(format!("{name} has no replica that is up to date")),
-        Some(QueueStatus { ready: 0, unacked: 0, open_runs: 0, .. }) => None,
-        Some(QueueStatus { ready, unacked, open_runs, problems, .. }) => Some(format!(
-            "{name} has {ready} ready, {unacked} unacked, {open_runs} open runs, problems {problems:?}"
+        Some(QueueStatus { ready: 0, delayed: 0, unacked: 0, open_runs: 0, .. }) => None,
+        Some(QueueStatus { ready, delayed, unacked, open_runs, problems, .. }) => Some(format!(
+            "{name} has {ready} ready, {delayed} delayed, {unacked} unacked, {open_runs} open runs, problems {problems:?}"
         )),
     }
 }

@@ -120,7 +120,7 @@ impl Workload for Queue {
         self.audit.start(&self.load.name, port);
     }
 
-    fn judge(&mut self, _cluster: &Cluster) -> Result<Option<String>, Violation> {
+    fn judge(&mut self, _cluster: &mut Cluster) -> Result<Option<String>, Violation> {
         let Audit { status, failures, .. } = &self.audit;
         self.history.removed = Some(status.acknowledged + status.failed);
         self.history.check()?;

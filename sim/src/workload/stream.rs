@@ -1,22 +1,28 @@
-//! Drops files into one stream's folder, changes them, and compares the table with them at the end.
+//! Drops files into one stream's folder, changes them, purges its queue, and compares the table with them at the end.
 
 use std::collections::BTreeSet;
 use std::ops::Range;
 
 use bytes::Buf;
+use prost::Message;
 use quayside_core::ClientId;
-use quayside_core::router::Notice;
+use quayside_core::router::{Notice, Request};
+use quayside_protocol::internal::{Batch, command};
 use rand::RngExt;
 use rand::seq::IteratorRandom;
 
 use super::audit::Audit;
-use super::{Port, Workload, backlog};
+use super::{Port, Workload, backlog, group_of};
 use crate::Checked;
+use crate::checkers::trail::{self, End};
 use crate::cluster::{Cluster, Folder};
 use crate::history::{StreamHistory, Violation, require};
+use crate::paths::Path;
 use crate::scenario::{Fault, Kind, StreamLoad};
 
 const BATCH_HEADER_BYTES: usize = 40;
+/// The token of a purge. Any other is the number of a file.
+const PURGE: usize = usize::MAX;
 
 pub struct Stream {
     load: StreamLoad,
@@ -40,6 +46,20 @@ impl Stream {
         self.folder(cluster).append(name, first..self.next_record, now_us);
     }
 
+    /// The records of the batches that were purged.
+    fn discarded(&self, cluster: &Cluster) -> Result<Vec<u64>, Violation> {
+        let Some(group) = group_of(&self.load.name, cluster).filter(|_| self.load.purges > 0) else {
+            return Ok(Vec::new());
+        };
+        let mut records = Vec::new();
+        for taken in trail::follow(group, cluster)?.taken.into_iter().filter(|it| it.end == Some(End::Purged))
+        {
+            let mut data = Batch::decode(taken.message.body).expect("a connector publishes batches").data;
+            records.extend(std::iter::from_fn(|| data.try_get_u64().ok()));
+        }
+        Ok(records)
+    }
+
     fn source<'a>(&self, cluster: &'a Cluster) -> impl Iterator<Item = &'a [u64]> {
         cluster.folders[&self.load.name].files.values().map(|file| file.records())
     }
@@ -50,14 +70,20 @@ impl Workload for Stream {
         self.folder(port.cluster);
         let batch_bytes = size_of::<u64>() * self.load.batch_records + BATCH_HEADER_BYTES;
         port.cluster.watch.body_bytes.insert(self.load.name.clone(), batch_bytes);
-        for file in 0..self.load.files as usize {
+        for token in (0..self.load.files as usize).chain((0..self.load.purges).map(|_| PURGE)) {
             let at_us = port.cluster.rng.random_range(0..port.end_us);
-            port.wake_after(at_us, file);
+            port.wake_after(at_us, token);
         }
     }
 
-    fn wake(&mut self, file: usize, port: &mut Port) {
-        self.append(&format!("{file}.csv"), 0..self.load.file_records + 1, port.cluster);
+    fn wake(&mut self, token: usize, port: &mut Port) {
+        if token != PURGE {
+            self.append(&format!("{token}.csv"), 0..self.load.file_records + 1, port.cluster);
+        } else if let Some(connection) =
+            group_of(&self.load.name, port.cluster).and_then(|group| port.connect(group))
+        {
+            port.request(connection, Request::one(0, command::Kind::Purge(true)));
+        }
     }
 
     fn notice(&mut self, _client: ClientId, notice: Notice, port: &mut Port) -> Checked {
@@ -89,9 +115,12 @@ impl Workload for Stream {
     fn unfinished(&self, cluster: &Cluster) -> Option<String> {
         let name = &self.load.name;
         backlog(name, cluster).or_else(|| self.audit.unfinished(name)).or_else(|| {
+            // A broken rule is for `judge` to report.
+            let discarded = self.discarded(cluster).ok()?;
             // Only the last record of each file, so that one lost before it is reported as lost.
             let unread = self.source(cluster).filter_map(|records| records.last()).find(|&&last| {
-                !cluster.sink.databases_of(name).any(|database| database.last_records.contains(&last))
+                !discarded.contains(&last)
+                    && !cluster.sink.databases_of(name).any(|database| database.last_records.contains(&last))
             });
             unread.map(|record| format!("{name} has not landed record {record}"))
         })
@@ -101,7 +130,9 @@ impl Workload for Stream {
         self.audit.start(&self.load.name, port);
     }
 
-    fn judge(&mut self, cluster: &Cluster) -> Result<Option<String>, Violation> {
+    fn judge(&mut self, cluster: &mut Cluster) -> Result<Option<String>, Violation> {
+        let discarded = self.discarded(cluster)?;
+        cluster.paths.reach_if(Path::BatchPurged, !discarded.is_empty());
         let (name, Audit { status, failures, runs, .. }) = (&self.load.name, &self.audit);
         let databases = || cluster.sink.databases_of(name);
         let history = StreamHistory {
@@ -113,6 +144,7 @@ impl Workload for Stream {
                 .iter()
                 .map(|failure| failure.record.clone().try_get_u64().unwrap_or(u64::MAX))
                 .collect(),
+            discarded,
             counts: status.records.unwrap_or_default(),
             runs: Some(runs.iter().map(|run| run.records.unwrap_or_default()).collect()),
         };
@@ -125,8 +157,8 @@ impl Workload for Stream {
         );
         let counts = history.counts;
         Ok(Some(format!(
-            "{name}: {} records read; {} inserted, {} filtered, {} failed",
-            counts.read, counts.inserted, counts.filtered, counts.failed
+            "{name}: {} records read; {} inserted, {} filtered, {} failed, {} discarded",
+            counts.read, counts.inserted, counts.filtered, counts.failed, counts.discarded
         )))
     }
 }

@@ -6,6 +6,7 @@ use std::ops::{Bound, Range};
 use quayside_protocol::internal::Subscribe;
 use serde::{Deserialize, Serialize};
 
+use super::Standing;
 use super::rules::{Rules, coarsen};
 use super::waiting::{Lot, Waiting};
 use crate::StoreId;
@@ -106,6 +107,13 @@ impl Consumers {
     /// Of real consumers, not gets.
     pub fn count(&self) -> u64 {
         self.all.values().filter(|consumer| !consumer.is_get).count() as u64
+    }
+
+    pub fn standings(&self) -> impl Iterator<Item = (u64, Standing)> {
+        self.all.iter().chain(&self.leases).flat_map(|(&key, consumer)| {
+            let numbered = consumer.held.iter().flat_map(|(&first, held)| held.lot.ids.clone().zip(first..));
+            numbered.map(move |(id, number)| (id, Standing::Held(key, number)))
+        })
     }
 
     fn get_mut(&mut self, key: ConsumerKey) -> Option<&mut Consumer> {

@@ -6,6 +6,8 @@ use std::ops::Range;
 use rangemap::{RangeMap, RangeSet};
 use serde::{Deserialize, Serialize};
 
+use super::Standing;
+
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub(super) struct History {
     pub deliveries: u32,
@@ -141,6 +143,12 @@ impl Waiting {
     /// `None` unless the message is ready.
     pub fn priority_of(&self, id: u64) -> Option<u8> {
         self.ready.iter().find(|(_, ids)| ids.contains(&id)).map(|(&priority, _)| priority)
+    }
+
+    pub fn standings(&self) -> impl Iterator<Item = (u64, Standing)> {
+        let ready = self.ready.values().flat_map(|ids| ids.iter().cloned().flatten());
+        let delayed = self.delayed.values().flatten().flat_map(|lot| lot.ids.clone());
+        ready.map(|id| (id, Standing::Ready)).chain(delayed.map(|id| (id, Standing::Delayed)))
     }
 
     pub fn is_delayed(&self, id: u64) -> bool {

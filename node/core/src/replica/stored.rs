@@ -23,7 +23,7 @@ pub struct Image {
     pub state: Bytes,
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub(super) struct Checkpoint {
     pub replica: u64,
     pub generation: u32,
@@ -50,6 +50,7 @@ pub(super) fn put_vote(group: GroupId, hard: &HardState) -> Op {
 }
 
 /// All that a replica needs to start.
+#[derive(Clone)]
 pub struct Stored {
     pub(super) group: GroupId,
     pub(super) checkpoint: Checkpoint,

@@ -1,0 +1,27 @@
+//! Each queue counts the messages that it took in, and the catalog keeps the counts of deleted ones.
+
+use quayside_core::usage::total;
+use quayside_protocol::internal::Usage;
+
+use super::trail;
+use crate::Checked;
+use crate::cluster::Cluster;
+use crate::history::require;
+
+const NAME: &str = "usage adds up";
+
+pub fn check_live(usage: &Usage, taken: usize) -> Checked {
+    let counted = total(usage, 0..u32::MAX);
+    require!(NAME, counted == taken as u64, "a queue took in {taken} messages, and counts {counted}");
+    Ok(())
+}
+
+pub(super) fn check_deleted(cluster: &Cluster) -> Checked {
+    let mut taken = 0;
+    for group in cluster.watch.deleted() {
+        taken += trail::follow(group, cluster)?.taken.len() as u64;
+    }
+    let counted: u64 = cluster.watch.catalog.past_usage.values().map(|usage| total(usage, 0..u32::MAX)).sum();
+    require!(NAME, counted == taken, "deleted queues took in {taken} messages, and {counted} are counted");
+    Ok(())
+}
