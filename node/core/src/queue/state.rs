@@ -104,6 +104,8 @@ impl QueueState {
             Kind::Settle(settle) => self.settle(from, settle, entry)?,
             Kind::Cancel(id) => self.end_consumers((from, id)..(from, id + 1), |_| true, true, entry),
             Kind::Stop(id) => {
+                // A get that does not wait may begin and end in one entry, the first after a long gap.
+                self.pass_time(entry);
                 self.check_out(entry);
                 return self.consumers.stop((from, id)).ok_or_else(no_consumer);
             }
