@@ -14,6 +14,9 @@ use crate::StoreId;
 /// A message under suspicion this often is delivered alone from then on, so that the next failure has one cause.
 const SUSPICIONS_MAX: u8 = 3;
 
+/// A consumer may never have received what timed out, as after an outage, and then has nothing to settle.
+const PAUSE_MAX_MS: u64 = 5000;
+
 /// A consumer's node, and its id there.
 pub(super) type ConsumerKey = (StoreId, u64);
 
@@ -36,7 +39,7 @@ pub(super) struct Consumer {
     held: BTreeMap<u64, Held>,
     pub held_count: u64,
     holds_suspect: bool,
-    /// It let an ack timeout pass, so it gets nothing until it settles something or another timeout passes.
+    /// It let an ack timeout pass, so it gets nothing until it settles something or its pause ends.
     paused: bool,
     /// Its place in `Consumers::watched`.
     watched_ms: Option<u64>,
@@ -99,6 +102,8 @@ pub(super) struct Consumers {
     pub held_count: u64,
     /// Those that may time out, by a time no later than that of their oldest delivery.
     watched: BTreeSet<(u64, ConsumerKey)>,
+    /// When the pauses end of those that hold nothing more.
+    pauses: BTreeSet<(u64, ConsumerKey)>,
     subscriptions: u64,
     last_served: ConsumerKey,
 }
@@ -185,6 +190,18 @@ impl Consumers {
         self.watched.extend(since_ms.map(|since_ms| (since_ms, key)));
     }
 
+    pub fn next_resume_ms(&self) -> Option<u64> {
+        self.pauses.first().map(|&(until_ms, _)| until_ms)
+    }
+
+    pub fn resume(&mut self, clock_ms: u64) {
+        for (_, key) in self.pauses.extract_if(..(clock_ms + 1, (0, 0)), |_| true) {
+            if let Some(consumer) = self.all.get_mut(&key).filter(|consumer| consumer.held_count == 0) {
+                consumer.paused = false;
+            }
+        }
+    }
+
     pub fn next_timeout_ms(&self, rules: &Rules) -> Option<u64> {
         self.watched.first().map(|(since_ms, _)| since_ms.saturating_add(rules.ack_timeout_ms))
     }
@@ -205,8 +222,10 @@ impl Consumers {
         let overdue = self.release(key, 0..timely.map_or(u64::MAX, |(number, _)| number));
         if let Some(consumer) = self.get_mut(key) {
             consumer.paused = !overdue.is_empty();
-            let since_ms = timely.map(|(_, since_ms)| since_ms).or(consumer.paused.then_some(clock_ms));
-            self.watch(key, since_ms);
+            self.watch(key, timely.map(|(_, since_ms)| since_ms));
+            if timely.is_none() {
+                self.pauses.insert((clock_ms + rules.ack_timeout_ms.min(PAUSE_MAX_MS), key));
+            }
         }
         Some((overdue, alone))
     }

@@ -271,6 +271,7 @@ impl QueueState {
             lots.into_iter().for_each(|lot| self.make_ready(lot, entry));
         }
         self.waiting.take_due(clock_ms).into_iter().for_each(|lot| self.make_ready(lot, entry));
+        self.consumers.resume(clock_ms);
         while let Some((lots, alone)) = self.consumers.take_overdue(&rules, clock_ms) {
             let blame = if alone { Blame::Own("it was not acknowledged in time") } else { Blame::Shared };
             lots.into_iter().for_each(|lot| self.take_back(lot, blame, None, entry));
@@ -283,6 +284,6 @@ impl QueueState {
         let (delayed, timeout) = (self.waiting.next_due_ms(), self.consumers.next_timeout_ms(rules));
         let (expiry, keys) =
             (self.ages.next_expiry_ms(rules.message_ttl_ms), self.dedup.end_ms(rules.dedup_window_ms));
-        [delayed, timeout, expiry, keys].into_iter().flatten().min()
+        [delayed, timeout, expiry, keys, self.consumers.next_resume_ms()].into_iter().flatten().min()
     }
 }
