@@ -105,6 +105,8 @@ impl QueueState {
             Kind::Cancel(id) => self.end_consumers((from, id)..(from, id + 1), |_| true, true, entry),
             Kind::Finish(id) => self.end_consumers((from, id)..(from, id + 1), |_| true, false, entry),
             Kind::Stop(id) => {
+                // A get that does not wait may begin and end in one entry, the first after a long gap.
+                self.pass_time(entry);
                 self.check_out(entry);
                 return self.consumers.stop((from, id)).ok_or_else(no_consumer);
             }
@@ -270,6 +272,7 @@ impl QueueState {
             lots.into_iter().for_each(|lot| self.make_ready(lot, entry));
         }
         self.waiting.take_due(clock_ms).into_iter().for_each(|lot| self.make_ready(lot, entry));
+        self.consumers.resume(clock_ms);
         while let Some((lots, alone)) = self.consumers.take_overdue(&rules, clock_ms) {
             let blame = if alone { Blame::Own("it was not acknowledged in time") } else { Blame::Shared };
             lots.into_iter().for_each(|lot| self.take_back(lot, blame, None, entry));
@@ -282,6 +285,6 @@ impl QueueState {
         let (delayed, timeout) = (self.waiting.next_due_ms(), self.consumers.next_timeout_ms(rules));
         let (expiry, keys) =
             (self.ages.next_expiry_ms(rules.message_ttl_ms), self.dedup.end_ms(rules.dedup_window_ms));
-        [delayed, timeout, expiry, keys].into_iter().flatten().min()
+        [delayed, timeout, expiry, keys, self.consumers.next_resume_ms()].into_iter().flatten().min()
     }
 }
