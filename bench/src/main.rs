@@ -2,6 +2,7 @@
 
 mod queues;
 mod sample;
+mod scale;
 mod tables;
 
 use std::path::PathBuf;
@@ -20,6 +21,14 @@ enum Part {
     Tenfold,
     /// Messages through a queue on three nodes
     Queues,
+    /// Disk, while a million messages pass one that is stuck, and after a drain
+    Disk,
+    /// Memory and restart, with ten million messages waiting
+    Backlog,
+    /// Declaring a thousand queues, and the cost of ten thousand idle ones
+    ManyQueues,
+    /// A frozen leader, and full CPU load
+    Failover,
 }
 
 /// Measures Quayside beside its peers. Run it while nothing else does
@@ -44,12 +53,19 @@ fn main() -> anyhow::Result<()> {
     let binary = std::env::current_exe()?.with_file_name("quayside");
     anyhow::ensure!(binary.exists(), "{} is missing; ./run build makes it", binary.display());
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-    if parts.iter().any(|&part| part != Part::Queues) {
+    if [Part::Sqlite, Part::Postgres, Part::Pgloader, Part::Tenfold].iter().any(|part| parts.contains(part)) {
         let sample = sample::Sample::new(public_data.as_deref())?;
         tables::run(&parts, tables::Setup { binary: &binary, runtime: &runtime, sample, rows, runs })?;
     }
-    if parts.contains(&Part::Queues) {
-        runtime.block_on(queues::run(&binary))?;
+    for part in parts {
+        match part {
+            Part::Queues => runtime.block_on(queues::run(&binary))?,
+            Part::Disk => runtime.block_on(scale::disk(&binary))?,
+            Part::Backlog => runtime.block_on(scale::backlog(&binary))?,
+            Part::ManyQueues => runtime.block_on(scale::many_queues(&binary))?,
+            Part::Failover => runtime.block_on(scale::failover(&binary))?,
+            Part::Sqlite | Part::Postgres | Part::Pgloader | Part::Tenfold => {}
+        }
     }
     Ok(())
 }

@@ -50,7 +50,7 @@ async fn publish(client: Client, bytes: usize, window: usize) -> anyhow::Result<
     let messages: Vec<_> = (0..window / calls).map(message).collect();
     let call = || async {
         let sent = Instant::now();
-        client.publish("bench", messages.clone()).await.map(|()| sent.elapsed())
+        client.publish("bench", messages.clone()).await.map(|_| sent.elapsed())
     };
     let (started, mut confirms_us) = (Instant::now(), Histogram::new(3)?);
     let mut unconfirmed: FuturesUnordered<_> = (0..calls).map(|_| call()).collect();

@@ -23,6 +23,7 @@ use tower::util::BoxCloneSyncService;
 
 use crate::api::headers_of;
 use crate::http_headers;
+use crate::transport::tls;
 
 const SECRET_BYTES_MIN: usize = 16;
 /// A response's body is read only so that its connection can be used again.
@@ -37,7 +38,7 @@ static HTTP: LazyLock<io::Result<Http>> = LazyLock::new(|| {
     let mut tcp = HttpConnector::new_with_resolver(Resolver::new(tower::service_fn(resolve)));
     tcp.enforce_http(false);
     tcp.set_nodelay(true);
-    let tls = HttpsConnectorBuilder::new().with_native_roots()?.https_or_http().enable_http1();
+    let tls = HttpsConnectorBuilder::new().with_provider_and_native_roots(tls::ring())?.https_or_http().enable_http1();
     Ok(Client::builder(TokioExecutor::new()).build(tls.wrap_connector(tcp)))
 });
 

@@ -70,6 +70,9 @@ pub trait Engine {
 
     fn scan(&self, scan: &Scan) -> Result<Vec<Row>, Error>;
 
+    /// Frees the room of deleted data, where that takes an effort. Call it every second or so; it may block.
+    fn reclaim(&self) {}
+
     /// Durably stores a number apart from the data, so that it outlives damage to the data.
     fn write_receipt(&self, serial: u64) -> Result<(), Error>;
 

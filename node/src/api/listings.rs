@@ -74,6 +74,7 @@ pub async fn queue_info(node: &Arc<Node>, queue: &QueueRecord, catalog: &Catalog
     };
     QueueInfo {
         leader: name_of(catalog, answer.leader),
+        term: answer.term,
         voters: names(answer.voters),
         learners: names(answer.learners),
         status: word.into(),

@@ -7,7 +7,6 @@ use std::time::Duration;
 
 use futures_util::future::join_all;
 use jiff::civil::Date;
-use jiff::tz::TimeZone;
 use jiff::{Timestamp, ToSpan};
 use parking_lot::Mutex;
 use quayside_core::usage::{self, is_reached};
@@ -23,7 +22,7 @@ const WARNING_CHECK: Duration = Duration::from_secs(300);
 const EPOCH: Date = Date::constant(1970, 1, 1);
 
 fn today() -> Date {
-    Timestamp::now().to_zoned(TimeZone::UTC).date()
+    EPOCH + (Timestamp::now().as_millisecond() / usage::DAY_MS as i64).days()
 }
 
 fn day_number(date: Date) -> u32 {

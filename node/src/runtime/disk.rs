@@ -1,8 +1,9 @@
-//! The node's one writer thread, and a reader thread so that no read delays an fsync.
+//! The node's one writer thread, and threads for reading and for reclaiming room, so that neither delays an fsync.
 
-use std::sync::mpsc::{Receiver, Sender, channel};
+use std::sync::mpsc::{Receiver, RecvTimeoutError, Sender, channel};
 use std::sync::{Arc, OnceLock};
 use std::thread::{self, JoinHandle};
+use std::time::Duration;
 
 use parking_lot::Mutex;
 use quayside_core::Event;
@@ -10,6 +11,8 @@ use quayside_core::disk::{DiskJob, Ticket, WriteBatch};
 use quayside_storage::{Engine, Error, Scan, Store};
 
 use super::{Node, abort_on_panic};
+
+const RECLAIM_PAUSE: Duration = Duration::from_secs(1);
 
 #[derive(Default)]
 pub struct Disk {
@@ -27,7 +30,15 @@ impl Disk {
                 let read =
                     || abort_on_panic(|| read(&store, queued_reads, &node).map_err(|error| node.fail(error)));
                 thread::Builder::new().name("reader".into()).spawn_scoped(scope, read).expect("a thread");
-                write(&store, &queued, reads, &node).unwrap_or_else(|error| node.fail(error));
+                let (_running, stopped) = channel::<()>();
+                let store = &store;
+                let reclaim = move || {
+                    while stopped.recv_timeout(RECLAIM_PAUSE) == Err(RecvTimeoutError::Timeout) {
+                        store.engine().reclaim();
+                    }
+                };
+                thread::Builder::new().name("reclaimer".into()).spawn_scoped(scope, reclaim).expect("a thread");
+                write(store, &queued, reads, &node).unwrap_or_else(|error| node.fail(error));
             });
         };
         self.jobs.get_or_init(|| jobs);

@@ -56,7 +56,7 @@ fn read_key(path: &Path) -> anyhow::Result<PrivateKeyDer<'static>> {
 }
 
 #[allow(deprecated, reason = "it lacks post-quantum key exchange, but aws-lc is a long C build")]
-fn ring() -> Arc<CryptoProvider> {
+pub fn ring() -> Arc<CryptoProvider> {
     Arc::new(ring::default_provider())
 }
 

@@ -4,12 +4,13 @@ mod database;
 mod process;
 
 use std::fs::{self, File};
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Output, Stdio};
 use std::time::{Duration, Instant};
 
 pub use database::query;
-pub use process::{Process, Signal, peak_mib};
+pub use process::{Process, Signal, cpu_seconds, peak_mib};
 use serde_json::Value;
 
 const WAIT_LIMIT: Duration = Duration::from_secs(180);
@@ -99,6 +100,12 @@ impl Cluster {
 
     pub fn data(&self, node: usize) -> PathBuf {
         self.dir.join(&self.nodes[node].name)
+    }
+
+    /// What the node's files take up. One may vanish while they are counted.
+    pub fn disk_mib(&self, node: usize) -> u64 {
+        let files = fs::read_dir(self.data(node).join("store/rocksdb")).expect("the node's store").flatten();
+        files.filter_map(|file| Some(file.metadata().ok()?.blocks() * 512)).sum::<u64>() >> 20
     }
 
     pub fn log(&self, node: usize) -> PathBuf {

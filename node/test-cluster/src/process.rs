@@ -32,6 +32,13 @@ impl Process {
     }
 }
 
+/// In user and kernel mode together.
+pub fn cpu_seconds(id: u32) -> Option<f64> {
+    let threads = std::fs::read_dir(format!("/proc/{id}/task")).ok()?.flatten();
+    let counts = threads.filter_map(|thread| std::fs::read_to_string(thread.path().join("schedstat")).ok());
+    Some(counts.filter_map(|counts| counts.split(' ').next()?.parse::<f64>().ok()).sum::<f64>() / 1e9)
+}
+
 /// The most memory that a running process has held.
 pub fn peak_mib(id: u32) -> Option<u64> {
     let status = std::fs::read_to_string(format!("/proc/{id}/status")).ok()?;

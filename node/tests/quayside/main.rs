@@ -1,14 +1,19 @@
 //! The binary as users run it: real processes, real databases.
 
+mod access;
 mod commands;
+mod delivery;
 mod failures;
 mod http;
 mod limits;
 mod load;
+mod managing;
 mod membership;
 mod queues;
 mod streams;
+mod tenants;
 mod tls;
+mod webhooks;
 
 use std::fs::File;
 use std::io::{BufWriter, Write};
@@ -75,4 +80,20 @@ fn assert_each_trade_once(url: &str, count: u64) {
 
 fn inserted(stream: &serde_json::Value) -> u64 {
     stream["records"]["inserted"].as_u64().unwrap_or(0)
+}
+
+/// Runs a command line whose words have no spaces in them, and returns its JSON.
+#[track_caller]
+fn run(cluster: &Cluster, node: usize, line: &str) -> serde_json::Value {
+    let printed = quayside_test_cluster::stdout_of(typed(cluster, node, line).arg("--json"));
+    serde_json::from_str(&printed).unwrap()
+}
+
+fn typed(cluster: &Cluster, node: usize, line: &str) -> Command {
+    cluster.command(node, &line.split(' ').collect::<Vec<_>>())
+}
+
+/// One text field of each item of a list.
+fn column<'a>(list: &'a serde_json::Value, key: &str) -> Vec<&'a str> {
+    list.as_array().unwrap().iter().map(|item| item[key].as_str().unwrap()).collect()
 }

@@ -27,12 +27,12 @@ pub fn messages(deliveries: Vec<Delivery>) -> Vec<Message> {
     deliveries.into_iter().filter_map(|delivery| delivery.message).collect()
 }
 
-fn leader(cluster: &Cluster) -> usize {
+pub fn leader(cluster: &Cluster) -> usize {
     let leader = cluster.wait_for(0, "queue", |queue| queue["leader"] != "")["leader"].clone();
     cluster.nodes.iter().position(|node| leader == node.name).unwrap()
 }
 
-fn code<T>(result: Result<T, Error>) -> Code {
+pub fn code<T>(result: Result<T, Error>) -> Code {
     match result.err().unwrap() {
         Error::Refused { code, .. } => code,
         other => panic!("{other}"),
@@ -93,8 +93,8 @@ async fn a_message_of_the_largest_size_arrives_whole_after_a_restart() {
     let body: Bytes = (0..4 << 20).flat_map(u32::to_be_bytes).collect();
     let large = vec![Message { body: body.clone(), ..Message::default() }, numbered(0..1).remove(0)];
     client(&cluster, 1).publish("orders", large.clone()).await.unwrap();
-    let too_large = vec![Message { body, properties: "x".into() }];
-    assert_eq!(code(client(&cluster, 1).publish("orders", too_large).await), Code::InvalidArgument);
+    let too_large = vec![Message { body: [&body[..], b"x"].concat().into(), ..Message::default() }];
+    assert_eq!(code(client(&cluster, 1).publish("orders", too_large).await), Code::OutOfRange);
     (0..3).for_each(|node| cluster.kill(node));
     (0..3).for_each(|node| cluster.restart(node));
     cluster.wait_for(2, "queue", |queue| queue["ready"] == 2);
@@ -115,5 +115,5 @@ async fn wrong_calls_are_refused_by_name() {
     assert_eq!(code(stranger.nodes().await), Code::Unauthenticated);
     let mut consumer = client.consume("orders", 1).await.unwrap();
     consumer.settle(Verdict::Ack, vec![7], "");
-    assert_eq!(code(consumer.settled().await), Code::FailedPrecondition);
+    assert!(matches!(consumer.settled().await, Err(Error::Lapsed)));
 }

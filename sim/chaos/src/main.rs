@@ -53,7 +53,7 @@ fn run(dir: &Path, seed: u64, duration: Duration, can_mount: bool) -> anyhow::Re
     let (postgres, links) = (Postgres::start(), Links::start(dir)?);
     let mut cluster = Cluster::start(std::env::current_exe()?.with_file_name("quayside"), dir, NODES);
     let stream = stream_spec(feed::STREAM, &postgres.url()) + feed::PARSER;
-    cluster.apply(&format!("[[queue]]\nname = '{}'\n{stream}", traffic::QUEUE));
+    cluster.apply(&format!("[[queue]]\nname = '{}'\ndelivery_limit = 0\n{stream}", traffic::QUEUE));
 
     let (traffic, feed) = (traffic::Traffic::start(&cluster), feed::Feed::start(dir.join("inbox")));
     let mut nemesis = Nemesis::new(seed, victim, &mut cluster, &postgres, &links, disk.as_ref());

@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
 use anyhow::{anyhow, ensure};
-use bytes::{Buf, Bytes};
+use bytes::Buf;
 use quayside_client::Client;
 use quayside_client::v1::{Message, Verdict};
 use quayside_sim::history::{Delivery, Fate, MessageKey, QueueHistory, Removal};
@@ -38,7 +38,7 @@ fn message(MessageKey { publisher, sequence }: MessageKey) -> Message {
         1..40 => 2000,
         _ => 8,
     };
-    Message { body: key.repeat(repeats).into(), properties: Bytes::from(key) }
+    Message { body: key.repeat(repeats).into(), ..Message::default() }
 }
 
 impl Traffic {
@@ -97,7 +97,7 @@ impl Shared {
             next = sequences.end;
             let keys = sequences.map(move |sequence| MessageKey { publisher, sequence });
             self.history().published.extend(keys.clone().map(|key| (key, Fate::Unknown)));
-            if let Ok(Ok(())) =
+            if let Ok(Ok(_)) =
                 timeout(PATIENCE, client.publish(QUEUE, keys.clone().map(message).collect())).await
             {
                 self.history().published.extend(keys.map(|key| (key, Fate::Confirmed)));
@@ -123,7 +123,7 @@ impl Shared {
             let removal = if verdict == Verdict::Nack { Removal::NotAsked } else { Removal::Asked };
             let mut places = Vec::new();
             for delivery in &deliveries {
-                let mut key = delivery.message.as_ref().map(|it| it.properties.clone()).unwrap_or_default();
+                let mut key = delivery.message.as_ref().map(|it| it.body.clone()).unwrap_or_default();
                 let [publisher, sequence] = [(); 2].map(|()| key.try_get_u64().unwrap_or_default());
                 let key = MessageKey { publisher, sequence };
                 self.garbled.fetch_or(delivery.message != Some(message(key)), Relaxed);

@@ -2,8 +2,10 @@
 
 mod options;
 mod receipt;
+mod reclaim;
 
 use std::path::Path;
+use std::sync::{Mutex, MutexGuard};
 use std::{fs, io, iter};
 
 use bytes::Bytes;
@@ -14,6 +16,7 @@ use rocksdb::{ColumnFamily, DB, ErrorKind, ReadOptions, WriteBatch, WriteOptions
 pub struct RocksEngine {
     db: DB,
     receipt: Receipt,
+    deletions: Mutex<reclaim::Deletions>,
 }
 
 /// Opens or creates the store in `folder`. Damaged data is reported, and left as it was found.
@@ -33,10 +36,10 @@ pub fn open(folder: &Path) -> Result<Store<RocksEngine>, Error> {
     } else {
         // Opening for writes would discard the part of a damaged WAL that follows the damage.
         let db = DB::open_cf_descriptors_read_only(&options, &db_path, options::families(), false);
-        Store::open(RocksEngine { db: db.map_err(open_error)?, receipt })?.into_engine().receipt
+        Store::open(RocksEngine { db: db.map_err(open_error)?, receipt, deletions: Mutex::default() })?.into_engine().receipt
     };
     let db = DB::open_cf_descriptors(&options, &db_path, options::families()).map_err(open_error)?;
-    Store::open(RocksEngine { db, receipt })
+    Store::open(RocksEngine { db, receipt, deletions: Mutex::default() })
 }
 
 fn io_error(error: io::Error) -> Error {
@@ -58,6 +61,10 @@ fn open_error(error: rocksdb::Error) -> Error {
 }
 
 impl RocksEngine {
+    fn deletions(&self) -> MutexGuard<'_, reclaim::Deletions> {
+        self.deletions.lock().expect("nothing panics under this lock")
+    }
+
     fn family(&self, family: Family) -> &ColumnFamily {
         self.db.cf_handle(options::FAMILY_NAMES[family as usize]).expect("both families were opened")
     }
@@ -72,10 +79,14 @@ impl Engine for RocksEngine {
                 Op::Put(family, key, value) => batch.put_cf(self.family(*family), key, value),
                 Op::Delete(family, key) => batch.delete_cf(self.family(*family), key),
                 Op::DeleteRange(family, keys) => {
-                    batch.delete_range_cf(self.family(*family), &keys.start, &keys.end)
+                    batch.delete_range_cf(self.family(*family), &keys.start, &keys.end);
+                    if *family == Family::Log {
+                        self.deletions().add(keys);
+                    }
                 }
             }
         }
+        self.deletions().written_bytes += batch.size_in_bytes();
         let mut options = WriteOptions::default();
         options.set_sync(sync);
         self.db.write_opt(batch, &options).map_err(rocks_error)
@@ -101,6 +112,13 @@ impl Engine for RocksEngine {
             let key = Key::try_from(key).map_err(|_| Error::Damaged("a key is too long".into()));
             Some(key.map(|key| (key, Bytes::copy_from_slice(value))))
         }))
+    }
+
+    fn reclaim(&self) {
+        let deleted = self.deletions().to_look_at();
+        if reclaim::compact(&self.db, self.family(Family::Log), &deleted) {
+            self.deletions().forget(&deleted);
+        }
     }
 
     fn write_receipt(&self, serial: u64) -> Result<(), Error> {

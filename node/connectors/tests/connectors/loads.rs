@@ -58,7 +58,7 @@ fn a_killed_load_resumes_and_is_then_known_by_its_content(database: &Database) {
     let start = begin(database, &copy, false);
     assert!(matches!(start, LoadStart::Go { resumed: true, .. }));
     let counts = run(database, &copy, start, usize::MAX);
-    assert_eq!(counts, RecordCounts { read: 30, inserted: 29, filtered: 0, failed: 1 });
+    assert_eq!(counts, RecordCounts { read: 30, inserted: 29, filtered: 0, failed: 1, discarded: 0 });
     assert_eq!(database.query("SELECT count(*), count(DISTINCT id) FROM t"), ["29|29"]);
     assert_eq!(database.query("SELECT file, line, record FROM quayside_failed"), ["test.csv|3|broken"]);
     assert_eq!(begin(database, &path, false), LoadStart::AlreadyLoaded(counts));

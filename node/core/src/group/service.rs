@@ -68,6 +68,7 @@ impl Host<'_> {
             ticket: query.ticket,
             client: query.client,
             leader: cx.store,
+            term: self.replica.term(),
             voters: roster.voters.values().copied().collect(),
             learners: roster.learners.values().copied().collect(),
             ..answer
