@@ -49,7 +49,7 @@ impl Scenario {
             ensure!(!name.is_empty(), "a queue or stream has an empty `name`");
             ensure!(names.insert(name), "two queues or streams are named \"{name}\"");
         }
-        ensure!(!names.is_empty(), "there is no workload; add a [[queue]] or a [[stream]]");
+        ensure!(!names.is_empty(), "there is no workload; add a [[queue]], a [[stream]] or an [[app]]");
         for queue in &self.queues {
             validate_queue(queue).with_context(|| format!("queue \"{}\"", queue.name))?;
         }

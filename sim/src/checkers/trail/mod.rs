@@ -10,6 +10,7 @@ mod duplicates;
 mod expiry;
 mod failures;
 mod limits;
+mod prefetch;
 mod priorities;
 mod single_active;
 mod spy;
@@ -43,6 +44,8 @@ pub struct Taken {
     pub message: Message,
     pub priority: u32,
     pub end: Option<End>,
+    /// Each state that it has been in, as browsing names it.
+    pub states: Vec<&'static str>,
     published_ms: u64,
     replayed: bool,
     /// Since its last replay: the failures that were surely its own, and those that may have been.
@@ -110,6 +113,7 @@ fn rules() -> Vec<Box<dyn Rule>> {
         Box::new(expiry::Expiry),
         Box::new(failures::Failures),
         Box::new(limits::Limits),
+        Box::new(prefetch::Prefetch::default()),
         Box::new(priorities::Priorities),
         Box::new(single_active::SingleActive),
     ]
@@ -149,6 +153,10 @@ impl Trail {
 
     fn with(&self, wanted: Standing) -> impl Iterator<Item = u64> {
         self.standings.iter().filter(move |(_, standing)| *standing == wanted).map(|&(id, _)| id)
+    }
+
+    fn held_by(&self, its: Holder) -> usize {
+        self.standings.iter().filter(|it| holder(Some(it.1)) == Some(its)).count()
     }
 
     pub fn failed(&self) -> Vec<u64> {

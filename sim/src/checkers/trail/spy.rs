@@ -49,13 +49,15 @@ impl Spy {
             Cause::SessionEnded(store) => holder.0 != *store,
             _ => true,
         });
-        self.trail.lost_all_consumers |= had_consumers && !has_consumers(&self.trail);
+        // A webhook detaches when its settings change or it moves, and is back at once.
+        let detaches = matches!(step.cause, Cause::Command(_, Kind::Detach(_), _));
+        self.trail.lost_all_consumers |= had_consumers && !detaches && !has_consumers(&self.trail);
     }
 
     fn blame(&self, it: &Move, step: &Step) -> Blame {
         let Some(its) = holder(it.from) else { return Blame::None };
         let consumer = self.trail.consumer(its);
-        let alone = || self.trail.standings.iter().filter(|it| holder(Some(it.1)) == Some(its)).count() == 1;
+        let alone = || self.trail.held_by(its) == 1;
         match step.cause {
             _ if consumer.is_some_and(|consumer| consumer.sink_version > 0) => Blame::None,
             _ if step.verdict_on(it) == Some(Verdict::Nack) => Blame::Own,
@@ -107,6 +109,13 @@ impl Spy {
         let Some(taken) = taken.get_mut(it.id as usize) else { return };
         taken.failures.0 += u32::from(it.blame == Blame::Own);
         taken.failures.1 += u32::from(it.blame != Blame::None);
+        let state = it.to.map(|standing| match standing {
+            Standing::Ready => "ready",
+            Standing::Delayed => "delayed",
+            Standing::Held(..) => "unacked",
+            Standing::Failed => "failed",
+        });
+        taken.states.extend(state.filter(|state| !taken.states.contains(state)));
         match (it.from, it.to) {
             (Some(Standing::Held(..)), None) => taken.end = Some(End::Acknowledged),
             (Some(Standing::Failed), None) => taken.end = Some(End::Discarded),

@@ -6,7 +6,7 @@ use quayside_core::GroupId;
 use quayside_core::packing::{self, Message};
 use quayside_protocol::internal::Glimpse;
 
-use crate::checkers::trail::{End, Trail};
+use crate::checkers::trail::{End, Taken, Trail};
 use crate::cluster::Cluster;
 use crate::history::{Fate, MessageKey, require};
 use crate::scenario::Kind;
@@ -60,8 +60,10 @@ impl Claims {
         self.queues.entry(group).or_default()
     }
 
-    pub fn has_confirmed(&self, group: GroupId) -> bool {
-        self.queues.get(&group).is_some_and(|it| it.published.values().any(|it| it.fate == Fate::Confirmed))
+    /// Whether the queue confirmed anything that was sent at this time or later.
+    pub fn has_confirmed(&self, group: GroupId, since_us: u64) -> bool {
+        let mut published = self.queues.get(&group).into_iter().flat_map(|it| it.published.values());
+        published.any(|it| it.fate == Fate::Confirmed && it.sent_us >= since_us)
     }
 
     pub fn check(&self, group: GroupId, trail: &Trail, cluster: &Cluster) -> Checked {
@@ -79,8 +81,7 @@ impl Claims {
             require!("only what was published", intact, "message {id} of group {group} arrived as another");
         }
         for glimpse in &claims.glimpses {
-            let intact =
-                trail.taken.get(glimpse.id as usize).map_or(forgot, |taken| shows(glimpse, &taken.message));
+            let intact = trail.taken.get(glimpse.id as usize).map_or(forgot, |taken| shows(glimpse, taken));
             require!("only what was published", intact, "browsing shows {glimpse:?}");
         }
         let succeeded: BTreeSet<_> = posted().map(|(_, id, _)| *id).collect();
@@ -95,12 +96,15 @@ impl Claims {
     }
 }
 
-fn shows(glimpse: &Glimpse, message: &Message) -> bool {
-    packing::unpack_start(glimpse.packed.clone()).is_some_and(|(start, body_bytes)| {
-        start.properties == message.properties
-            && message.body.starts_with(&start.body)
-            && body_bytes == message.body.len() as u64
-    })
+fn shows(glimpse: &Glimpse, Taken { message, priority, states, .. }: &Taken) -> bool {
+    let is_right =
+        states.contains(&&*glimpse.state) && (glimpse.state != "ready" || glimpse.priority == *priority);
+    is_right
+        && packing::unpack_start(glimpse.packed.clone()).is_some_and(|(start, body_bytes)| {
+            start.properties == message.properties
+                && message.body.starts_with(&start.body)
+                && body_bytes == message.body.len() as u64
+        })
 }
 
 impl OfQueue {

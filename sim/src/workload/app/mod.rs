@@ -7,6 +7,7 @@ mod claims;
 mod getter;
 mod keeper;
 mod sender;
+mod survey;
 mod taker;
 mod transience;
 
@@ -20,6 +21,7 @@ use self::claims::Claims;
 use self::getter::Getter;
 use self::keeper::Keeper;
 use self::sender::Sender;
+use self::survey::Survey;
 use self::taker::Taker;
 use self::transience::Transience;
 use super::audit::Audit;
@@ -66,6 +68,7 @@ pub struct App {
     groups: Vec<GroupId>,
     transience: Transience,
     audit: Audit,
+    survey: Survey,
 }
 
 impl App {
@@ -80,17 +83,15 @@ impl App {
             groups: Vec::new(),
             transience: Transience::default(),
             audit: Audit::default(),
+            survey: Survey::default(),
         }
     }
 
     fn judge_living(&self, group: GroupId, trail: &Trail, cluster: &Cluster) -> Checked {
         let queue = &cluster.watch.catalog.queues[&group];
-        require!(
-            "a closed queue is deleted",
-            trail.closed_as_asked.is_none(),
-            "{} is still there",
-            name(queue)
-        );
+        let has_closed = trail.closed_as_asked.is_some()
+            || (self.shared.load.queue.auto_delete && trail.lost_all_consumers);
+        require!("a closed queue is deleted", !has_closed, "{} is still there", name(queue));
         let (logged, declared) = (trail.settings_revision, queue.spec_revision);
         require!("settings take effect", logged == declared, "the queue has revision {logged} of {declared}");
         let mut listed: Vec<_> = self.audit.failures.iter().map(|failure| failure.message_id).collect();
@@ -101,6 +102,7 @@ impl App {
             listed == failed,
             "{failed:?} failed, and {listed:?} are listed"
         );
+        self.survey.check(&failed)?;
         usage::check_live(&newest(group, cluster).expect("the queue is at rest").usage(), trail.taken.len())
     }
 }
@@ -141,6 +143,10 @@ impl Workload for App {
         }
         match notice {
             Notice::Answer(answer) if self.audit.owns(client) => self.audit.answered(*answer, port),
+            Notice::Answer(answer) if let Some(group) = self.survey.group_of(client) => {
+                self.survey.answered(&answer.glimpses, port);
+                self.shared.claims.of(group).glimpses.extend(answer.glimpses);
+            }
             notice => self.keeper.notice(client, notice, &mut self.shared, port)?,
         }
         Ok(())
@@ -160,6 +166,7 @@ impl Workload for App {
         let name = &self.shared.load.queue.name;
         let awaited = self.clients.iter().find_map(|client| client.awaits(cluster));
         let awaited = awaited.or(self.keeper.is_declaring().then_some("a declaration"));
+        let awaited = awaited.or((!self.survey.is_done()).then_some("a browse"));
         awaited.map(|what| format!("{what} of {name} is unanswered")).or_else(|| {
             self.shared.group(cluster)?;
             backlog(name, cluster).or_else(|| self.audit.unfinished(name))
@@ -167,7 +174,8 @@ impl Workload for App {
     }
 
     fn audit(&mut self, port: &mut Port) {
-        if self.shared.group(port.cluster).is_some() {
+        if let Some(group) = self.shared.group(port.cluster) {
+            self.survey.start(group, port);
             self.audit.start(&self.shared.load.queue.name, port);
         }
     }
@@ -177,7 +185,7 @@ impl Workload for App {
         for &group in &self.groups {
             let trail = trail::follow(group, cluster)?;
             self.shared.claims.check(group, &trail, cluster)?;
-            self.transience.check(group, &trail, cluster)?;
+            self.transience.check(group, &trail, &self.shared.claims, cluster)?;
             ends.extend(trail.taken.iter().map(|taken| taken.end));
             cluster.paths.add(&trail.paths);
             if !cluster.watch.catalog.is_deleted(group) {

@@ -19,7 +19,8 @@ pub struct Transience {
     survivors: BTreeMap<GroupId, Vec<Life>>,
     /// By queue: each node that has had a replica.
     homes: BTreeMap<GroupId, BTreeSet<usize>>,
-    doomed: BTreeSet<GroupId>,
+    /// By queue: when all those were first seen down.
+    doomed_us: BTreeMap<GroupId, u64>,
     /// The queue at the last look.
     present: Option<GroupId>,
 }
@@ -43,14 +44,16 @@ impl Transience {
         }
         let homes = self.homes.entry(group).or_default();
         homes.extend(members);
-        if homes.iter().all(|&node| cluster.life(node).is_none()) && claims.has_confirmed(group) {
-            self.doomed.insert(group);
+        if homes.iter().all(|&node| cluster.life(node).is_none()) && claims.has_confirmed(group, 0) {
+            self.doomed_us.entry(group).or_insert(cluster.now_us());
         }
     }
 
-    pub fn check(&self, group: GroupId, trail: &Trail, cluster: &Cluster) -> Checked {
-        let outlives = self.doomed.contains(&group) && !cluster.watch.catalog.is_deleted(group);
-        require!(NAME, !outlives, "group {group} is there, though all its nodes were down");
+    pub fn check(&self, group: GroupId, trail: &Trail, claims: &Claims, cluster: &Cluster) -> Checked {
+        let outlives = self.doomed_us.get(&group).is_some_and(|&since_us| {
+            !cluster.watch.catalog.is_deleted(group) || claims.has_confirmed(group, since_us)
+        });
+        require!(NAME, !outlives, "group {group} went on, though all its nodes were down");
         let survivor = self.survivors.get(&group).and_then(|it| it.first());
         let too_soon = trail.closed_as_asked == Some(false) && survivor.is_some();
         require!(NAME, !too_soon, "group {group} was deleted, though {survivor:?} went on");
