@@ -103,6 +103,7 @@ impl QueueState {
             Kind::Subscribe(subscribe) => self.subscribe(from, subscribe, entry)?,
             Kind::Settle(settle) => self.settle(from, settle, entry)?,
             Kind::Cancel(id) => self.end_consumers((from, id)..(from, id + 1), |_| true, true, entry),
+            Kind::Finish(id) => self.end_consumers((from, id)..(from, id + 1), |_| true, false, entry),
             Kind::Stop(id) => {
                 // A get that does not wait may begin and end in one entry, the first after a long gap.
                 self.pass_time(entry);
