@@ -49,7 +49,7 @@ fn has_cause(it: &Move, step: &Step, trail: &Trail) -> bool {
         (cause, Some(Held(holder, number)), Some(_)) => {
             trail.consumer(holder).is_some_and(|its| match cause {
                 Cause::SessionEnded(store) => holder.0 == *store,
-                Cause::Command(from, Kind::Cancel(id), _) => holder == (*from, *id),
+                Cause::Command(from, Kind::Cancel(id) | Kind::Finish(id), _) => holder == (*from, *id),
                 Cause::Command(from, Kind::Detach(it), _) => {
                     holder == (*from, it.consumer) && number >= it.keep
                 }

@@ -44,7 +44,7 @@ impl Spy {
         let has_consumers = |trail: &Trail| trail.consumers.iter().any(|(_, it)| !it.is_get);
         let had_consumers = has_consumers(&self.trail);
         self.trail.consumers.retain(|&(holder, _)| match &step.cause {
-            Cause::Command(from, Kind::Cancel(id), _) => holder != (*from, *id),
+            Cause::Command(from, Kind::Cancel(id) | Kind::Finish(id), _) => holder != (*from, *id),
             Cause::Command(from, Kind::Detach(detach), _) => holder != (*from, detach.consumer),
             Cause::SessionEnded(store) => holder.0 != *store,
             _ => true,

@@ -94,6 +94,9 @@ impl Client for Taker {
         port.cluster.paths.reach_if(Path::ConsumerPoisoned, dies && self.held.len() > 1);
         if dies || (!self.held.is_empty() && !port.is_ending() && port.cluster.chance(app.load.leave_percent))
         {
+            if let Some(connection) = self.connection.filter(|_| !dies && port.cluster.chance(50)) {
+                port.request(connection, Request::Finish);
+            }
             port.close(&mut self.connection);
         }
         if port.follow(&mut self.connection, app.group(port.cluster)) {
