@@ -81,7 +81,8 @@ impl Claims {
             require!("only what was published", intact, "message {id} of group {group} arrived as another");
         }
         for glimpse in &claims.glimpses {
-            let intact = trail.taken.get(glimpse.id as usize).map_or(forgot, |taken| shows(glimpse, taken));
+            let intact =
+                trail.taken.get(glimpse.id as usize).map_or(forgot, |taken| shows(glimpse, taken, forgot));
             require!("only what was published", intact, "browsing shows {glimpse:?}");
         }
         let succeeded: BTreeSet<_> = posted().map(|(_, id, _)| *id).collect();
@@ -96,9 +97,9 @@ impl Claims {
     }
 }
 
-fn shows(glimpse: &Glimpse, Taken { message, priority, states, .. }: &Taken) -> bool {
-    let is_right =
-        states.contains(&&*glimpse.state) && (glimpse.state != "ready" || glimpse.priority == *priority);
+fn shows(glimpse: &Glimpse, Taken { message, priority, states, .. }: &Taken, forgot: bool) -> bool {
+    let is_right = (forgot || states.contains(&&*glimpse.state))
+        && (glimpse.state != "ready" || glimpse.priority == *priority);
     is_right
         && packing::unpack_start(glimpse.packed.clone()).is_some_and(|(start, body_bytes)| {
             start.properties == message.properties
