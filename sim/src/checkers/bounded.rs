@@ -41,15 +41,19 @@ fn count(node: &Node, scan: Scan) -> u64 {
     node.engine.scan(&scan).expect("all disks are sound at rest").len() as u64
 }
 
-/// The replicas of queues that sleep on sound nodes.
+/// The members of queues that sleep on sound nodes. A former member hears of no draining; `progress` sees it go.
 pub fn asleep(cluster: &Cluster) -> Vec<(usize, GroupKeys)> {
     let sound = cluster.nodes.iter().enumerate().filter(|(_, node)| !node.ailments.given_up);
     let replicas = sound.flat_map(|(number, node)| {
         let groups = cluster.watch.catalog.queues.keys();
         groups.filter_map(move |&group| Some((number, replica_of(&node.group(group)?.spawn)?)))
     });
+    let is_member = |replica: &Replica| {
+        let roster = cluster.watch.roster(replica.keys().group);
+        roster.is_some_and(|roster| roster.members().any(|(id, _)| id == replica.id()))
+    };
     replicas
-        .filter(|(_, replica)| replica.is_asleep())
+        .filter(|(_, replica)| replica.is_asleep() && is_member(replica))
         .map(|(number, replica)| (number, replica.keys()))
         .collect()
 }

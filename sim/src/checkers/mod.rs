@@ -96,7 +96,7 @@ impl Watch {
         let (group, last) = (replica.keys().group, replica.last_index());
         if self.transient.contains(&group)
             && let Some(canon) = self.canons.get_mut(&group)
-            && canon.roster.members().map(|(id, _)| id).eq([replica.id()])
+            && canon.roster.voters.keys().eq([&replica.id()])
             && last < canon.last()
         {
             canon.forget_after(last);
