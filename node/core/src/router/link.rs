@@ -23,11 +23,20 @@ pub(super) struct Link {
     outbox: Outbox,
     inlets: BTreeMap<ClientId, Inlet>,
     next_consumer: u64,
-    /// Each client's last query, and whether the present leader has been sent it.
-    queries: BTreeMap<ClientId, (Query, bool)>,
+    next_query: u64,
+    /// Each client's last query.
+    queries: BTreeMap<ClientId, Asked>,
     /// Retry times since a request began to wait, or since the last progress.
     quiet_retries: u32,
     greeted: bool,
+}
+
+/// A query may be answered twice, and a client may use a ticket again. So it travels under a ticket of its own.
+struct Asked {
+    query: Query,
+    client_ticket: u64,
+    /// To the present leader.
+    sent: bool,
 }
 
 impl Link {
@@ -76,10 +85,10 @@ impl Link {
                 }
             }
             Request::Query { ticket, question } => {
-                self.queries.insert(
-                    client,
-                    (Query { boot: cx.boot, ticket, client, question: Some(question) }, false),
-                );
+                self.next_query += 1;
+                let query =
+                    Query { boot: cx.boot, ticket: self.next_query, client, question: Some(question) };
+                self.queries.insert(client, Asked { query, client_ticket: ticket, sent: false });
             }
             Request::Finish => {
                 if let Some(inlet) = self.inlets.remove(&client) {
@@ -133,12 +142,13 @@ impl Link {
                     cx.notify(client, notice);
                 }
             }
-            Some(to_router::Body::Answer(answer))
-                if self
-                    .queries
-                    .get(&answer.client)
-                    .is_some_and(|(query, _)| query.ticket == answer.ticket) =>
-            {
+            Some(to_router::Body::Answer(mut answer)) => {
+                let Some(asked) =
+                    self.queries.get(&answer.client).filter(|it| it.query.ticket == answer.ticket)
+                else {
+                    return;
+                };
+                answer.ticket = asked.client_ticket;
                 self.queries.remove(&answer.client);
                 if self.outbox.is_empty() {
                     self.quiet_retries = 0;
@@ -174,7 +184,7 @@ impl Link {
         self.confirm(applied, cx);
         self.outbox.resend_from(welcome.expected_sequence);
         self.inlets.values_mut().for_each(|inlet| inlet.must_rewind = true);
-        self.queries.values_mut().for_each(|(_, sent)| *sent = false);
+        self.queries.values_mut().for_each(|asked| asked.sent = false);
         self.quiet_retries = 0;
     }
 
@@ -208,7 +218,7 @@ impl Link {
                 cx.send_to_group(leader, group, to_group::Body::Credit(credit));
             }
         }
-        for (query, sent) in self.queries.values_mut().filter(|(_, sent)| !sent) {
+        for Asked { query, sent, .. } in self.queries.values_mut().filter(|asked| !asked.sent) {
             *sent = true;
             cx.send_to_group(leader, group, to_group::Body::Query(query.clone()));
         }
