@@ -52,7 +52,8 @@ impl Rig {
 
     /// Each node's first answer to a get, counted from now.
     async fn time_until_serving(&self, node: usize) -> anyhow::Result<Duration> {
-        let (started, request) = (Instant::now(), GetRequest { queue: QUEUE.into(), ..GetRequest::default() });
+        let (started, request) =
+            (Instant::now(), GetRequest { queue: QUEUE.into(), ..GetRequest::default() });
         while !self.clients[node].get(request.clone()).await.is_ok_and(|got| !got.deliveries.is_empty()) {
             ensure!(started.elapsed().as_secs() < 120, "the node serves nothing");
             sleep(Duration::from_millis(5)).await;
@@ -62,7 +63,9 @@ impl Rig {
 }
 
 fn random_messages(count: u64, bytes: usize) -> Vec<Message> {
-    (0..count).map(|_| Message { body: rand::random_iter().take(bytes).collect::<Bytes>(), ..Message::default() }).collect()
+    (0..count)
+        .map(|_| Message { body: rand::random_iter().take(bytes).collect::<Bytes>(), ..Message::default() })
+        .collect()
 }
 
 async fn publish(client: &Client, count: u64, bytes: usize) -> anyhow::Result<()> {
@@ -71,7 +74,11 @@ async fn publish(client: &Client, count: u64, bytes: usize) -> anyhow::Result<()
     Ok(calls.buffer_unordered(4).try_for_each(async |_| Ok(())).await?)
 }
 
-async fn drain(consumer: &mut Consumer, mut count: u64, mut now_and_then: impl FnMut()) -> anyhow::Result<()> {
+async fn drain(
+    consumer: &mut Consumer,
+    mut count: u64,
+    mut now_and_then: impl FnMut(),
+) -> anyhow::Result<()> {
     let mut looked = Instant::now();
     while count > 0 {
         let deliveries = consumer.receive().await?;
@@ -92,7 +99,10 @@ pub async fn disk(binary: &Path) -> anyhow::Result<()> {
     let stuck = client.get(GetRequest { queue: QUEUE.into(), ..GetRequest::default() }).await?.deliveries;
     ensure!(stuck.len() == 1, "no message is held");
     let (mut consumer, mut peak) = (client.consume(QUEUE, 10_000).await?, 0);
-    tokio::try_join!(publish(client, 1_000_000, 1024), drain(&mut consumer, 1_000_000, || peak = peak.max(rig.disk_mib())))?;
+    tokio::try_join!(
+        publish(client, 1_000_000, 1024),
+        drain(&mut consumer, 1_000_000, || peak = peak.max(rig.disk_mib()))
+    )?;
     println!("\nOne message held while 1,000,000 of 1 KiB pass: a node's disk peaks at {peak} MiB");
     drop(consumer);
     publish(client, 500_000, 1024).await?;
@@ -100,7 +110,10 @@ pub async fn disk(binary: &Path) -> anyhow::Result<()> {
     drain(&mut client.consume(QUEUE, 10_000).await?, 500_000, || ()).await?;
     let drained = rig.disk_mib();
     sleep(Duration::from_secs(8)).await;
-    println!("A backlog of 500,000: {full} MiB; drained: {drained} MiB; 8 s later, with no traffic: {} MiB", rig.disk_mib());
+    println!(
+        "A backlog of 500,000: {full} MiB; drained: {drained} MiB; 8 s later, with no traffic: {} MiB",
+        rig.disk_mib()
+    );
     Ok(())
 }
 
@@ -111,7 +124,10 @@ pub async fn backlog(binary: &Path) -> anyhow::Result<()> {
     ensure!(rig.clients[leader].queues().await?[0].ready == 10_000_000, "some are missing");
     println!("\nA backlog of 10,000,000 of 100 B: a node's memory peaks at {} MiB", rig.peak_mib());
     rig.cluster.restart(leader);
-    println!("After kill -9, the leader's node serves a get in {:.2?}", rig.time_until_serving(leader).await?);
+    println!(
+        "After kill -9, the leader's node serves a get in {:.2?}",
+        rig.time_until_serving(leader).await?
+    );
     (0..3).for_each(|node| rig.cluster.kill(node));
     (0..3).for_each(|node| rig.cluster.restart(node));
     println!("After kill -9 of all three, a node does in {:.2?}", rig.time_until_serving(0).await?);
@@ -120,28 +136,50 @@ pub async fn backlog(binary: &Path) -> anyhow::Result<()> {
 
 pub async fn many_queues(binary: &Path) -> anyhow::Result<()> {
     let rig = Rig::start(binary)?;
-    let (client, spec) = (&rig.clients[0], |number: u32| QueueSpec { name: format!("q{number}"), ..QueueSpec::default() });
+    let (client, spec) =
+        (&rig.clients[0], |number: u32| QueueSpec { name: format!("q{number}"), ..QueueSpec::default() });
     println!();
     for (first, at_once) in [(0, 1), (1000, 16)] {
         let started = Instant::now();
-        let create = |number| client.create_queue(CreateQueueRequest { spec: Some(spec(number)), ..Default::default() });
-        let created: Vec<_> = stream::iter(first..first + 1000).map(create).buffer_unordered(at_once).try_collect().await?;
-        ensure!(created.iter().all(|queue| !queue.leader.is_empty()), "a queue was declared, but has no leader");
-        println!("1,000 quorum queues, each by a call that waits for its leader, {at_once} at once: {:.2?}", started.elapsed());
+        let create = |number| {
+            client.create_queue(CreateQueueRequest { spec: Some(spec(number)), ..Default::default() })
+        };
+        let created: Vec<_> =
+            stream::iter(first..first + 1000).map(create).buffer_unordered(at_once).try_collect().await?;
+        ensure!(
+            created.iter().all(|queue| !queue.leader.is_empty()),
+            "a queue was declared, but has no leader"
+        );
+        println!(
+            "1,000 quorum queues, each by a call that waits for its leader, {at_once} at once: {:.2?}",
+            started.elapsed()
+        );
         sleep(Duration::from_secs(3)).await;
     }
     let started = Instant::now();
-    client.apply(ApplyRequest { queues: (2000..9999).map(spec).collect(), ..ApplyRequest::default() }).await?;
+    client
+        .apply(ApplyRequest { queues: (2000..9999).map(spec).collect(), ..ApplyRequest::default() })
+        .await?;
     while client.queues().await?.iter().any(|queue| queue.leader.is_empty()) {
         ensure!(started.elapsed().as_secs() < 120, "some queues find no leader");
     }
     println!("8,000 more in one apply, until each has a leader: {:.2?}", started.elapsed());
     sleep(Duration::from_secs(10)).await;
-    let used = || rig.cluster.nodes.iter().map(|node| cpu_seconds(node.process.id)).sum::<Option<f64>>().context("a node has died");
+    let used = || {
+        rig.cluster
+            .nodes
+            .iter()
+            .map(|node| cpu_seconds(node.process.id))
+            .sum::<Option<f64>>()
+            .context("a node has died")
+    };
     let (before, started) = (used()?, Instant::now());
     sleep(Duration::from_secs(10)).await;
     let cores = (used()? - before) / started.elapsed().as_secs_f64();
-    println!("10,000 idle queues: {cores:.3} cores on all nodes together; a node's memory peaked at {} MiB", rig.peak_mib());
+    println!(
+        "10,000 idle queues: {cores:.3} cores on all nodes together; a node's memory peaked at {} MiB",
+        rig.peak_mib()
+    );
     Ok(())
 }
 
@@ -150,7 +188,8 @@ pub async fn failover(binary: &Path) -> anyhow::Result<()> {
     let mut pauses = Vec::new();
     for round in 0..6 {
         let leader = rig.leader();
-        let (publisher, mut consumer) = (&rig.clients[(leader + 1) % 3], rig.clients[(leader + 2) % 3].consume(QUEUE, 10).await?);
+        let (publisher, mut consumer) =
+            (&rig.clients[(leader + 1) % 3], rig.clients[(leader + 2) % 3].consume(QUEUE, 10).await?);
         publisher.publish(QUEUE, random_messages(1, 1024)).await?;
         drain(&mut consumer, 1, || ()).await?;
         // Every other time, the queue has fallen asleep.
@@ -166,8 +205,11 @@ pub async fn failover(binary: &Path) -> anyhow::Result<()> {
         sleep(Duration::from_secs(1)).await;
     }
     pauses.sort();
-    let ((best, _), (worst, _), received) = (pauses[0], pauses[5], pauses.iter().map(|pause| pause.1).max().unwrap_or_default());
-    println!("\nThe leader frozen 6 times: the next confirm in {best:.2?} to {worst:.2?}, its delivery within {received:.2?}");
+    let ((best, _), (worst, _), received) =
+        (pauses[0], pauses[5], pauses.iter().map(|pause| pause.1).max().unwrap_or_default());
+    println!(
+        "\nThe leader frozen 6 times: the next confirm in {best:.2?} to {worst:.2?}, its delivery within {received:.2?}"
+    );
 
     let (client, spinning) = (&rig.clients[0], Arc::new(AtomicBool::new(true)));
     let (term, threads) = (client.queues().await?[0].term, 4 * std::thread::available_parallelism()?.get());

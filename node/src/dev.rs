@@ -2,6 +2,8 @@
 
 use std::fs::{self, File};
 use std::net::{SocketAddr, TcpListener};
+use std::os::linux::net::SocketAddrExt;
+use std::os::unix::net::UnixListener;
 use std::path::{Path, PathBuf};
 use std::process::Stdio;
 use std::time::Duration;
@@ -40,7 +42,9 @@ pub async fn dev(nodes: u16, dir: &Path) -> anyhow::Result<()> {
         fs::remove_file(&summary_path)?;
     }
     let mut stopped = std::pin::pin!(stop_signal()?);
-    let mut processes = configure(nodes, &dir)?.into_iter().map(start).collect::<anyhow::Result<Vec<_>>>()?;
+    let mut claims = Vec::new();
+    let mut processes =
+        configure(nodes, &dir, &mut claims)?.into_iter().map(start).collect::<anyhow::Result<Vec<_>>>()?;
     let result = tokio::select! {
         () = &mut stopped => Ok(()),
         result = run(&mut processes, &summary_path) => result,
@@ -49,8 +53,15 @@ pub async fn dev(nodes: u16, dir: &Path) -> anyhow::Result<()> {
     result
 }
 
+/// A port is unbound until its node starts, and again while that is down. The claim keeps another `dev` off it.
+fn reserve(port: u16) -> std::io::Result<(SocketAddr, UnixListener)> {
+    let name = std::os::unix::net::SocketAddr::from_abstract_name(format!("quayside-dev-{port}"))?;
+    let claim = UnixListener::bind_addr(&name)?;
+    Ok((TcpListener::bind(("127.0.0.1", port))?.local_addr()?, claim))
+}
+
 /// Returns the paths of the nodes' files. A folder that has them starts its cluster again.
-fn configure(nodes: u16, dir: &Path) -> anyhow::Result<Vec<PathBuf>> {
+fn configure(nodes: u16, dir: &Path, claims: &mut Vec<UnixListener>) -> anyhow::Result<Vec<PathBuf>> {
     let path_of = |number: u16| dir.join(format!("n{number}.toml"));
     let (paths, present): (Vec<_>, _) =
         ((1..=nodes).map(path_of).collect(), (1..).take_while(|&n| path_of(n).exists()).count());
@@ -62,10 +73,9 @@ fn configure(nodes: u16, dir: &Path) -> anyhow::Result<Vec<PathBuf>> {
         );
         return Ok(paths);
     }
-    let candidates = (0..10_000).map(|_| SocketAddr::from(([127, 0, 0, 1], rand::random_range(PORTS))));
-    let listeners: Vec<_> =
-        candidates.filter_map(|address| TcpListener::bind(address).ok()).take(2 * paths.len()).collect();
-    let addresses = listeners.iter().map(TcpListener::local_addr).collect::<Result<Vec<_>, _>>()?;
+    let candidates = (0..10_000).filter_map(|_| reserve(rand::random_range(PORTS)).ok());
+    let addresses: Vec<_>;
+    (addresses, *claims) = candidates.take(2 * paths.len()).unzip();
     ensure!(addresses.len() == 2 * paths.len(), "too few loopback ports are free");
     let (api, peer) = addresses.split_at(paths.len());
     write_private(&dir.join("cluster.secret"), &random_secret())?;

@@ -38,7 +38,10 @@ static HTTP: LazyLock<io::Result<Http>> = LazyLock::new(|| {
     let mut tcp = HttpConnector::new_with_resolver(Resolver::new(tower::service_fn(resolve)));
     tcp.enforce_http(false);
     tcp.set_nodelay(true);
-    let tls = HttpsConnectorBuilder::new().with_provider_and_native_roots(tls::ring())?.https_or_http().enable_http1();
+    let tls = HttpsConnectorBuilder::new()
+        .with_provider_and_native_roots(tls::ring())?
+        .https_or_http()
+        .enable_http1();
     Ok(Client::builder(TokioExecutor::new()).build(tls.wrap_connector(tcp)))
 });
 
@@ -74,7 +77,9 @@ pub fn origin(url: &str) -> Result<String, &'static str> {
 
 pub fn signing_key(secret: &str) -> Result<hmac::Key, String> {
     let key = match secret.strip_prefix("whsec_") {
-        Some(encoded) => BASE64_STANDARD.decode(encoded).map_err(|_| "webhook.secret has no base64 after whsec_")?,
+        Some(encoded) => {
+            BASE64_STANDARD.decode(encoded).map_err(|_| "webhook.secret has no base64 after whsec_")?
+        }
         None => secret.into(),
     };
     if key.len() < SECRET_BYTES_MIN {
@@ -94,14 +99,18 @@ impl Poster {
         let webhook = self.0.clone();
         THREAD.spawn(async move {
             done(send(&webhook, post).await.map_err(|error| {
-                let cause = std::iter::successors(Some(&*error as &dyn Error), |&error| error.source()).last();
+                let cause =
+                    std::iter::successors(Some(&*error as &dyn Error), |&error| error.source()).last();
                 format!("{}: {}", origin(&webhook.url).unwrap_or_default(), cause.unwrap_or(&*error))
             }));
         });
     }
 }
 
-async fn send(webhook: &Webhook, Post { id, attempt, message, .. }: Post) -> Result<(), Box<dyn Error + Send + Sync>> {
+async fn send(
+    webhook: &Webhook,
+    Post { id, attempt, message, .. }: Post,
+) -> Result<(), Box<dyn Error + Send + Sync>> {
     let timestamp = SystemTime::UNIX_EPOCH.elapsed()?.as_secs();
     let mut signature = hmac::Context::with_key(&signing_key(&webhook.secret)?);
     signature.update(format!("{id}.{timestamp}.").as_bytes());
@@ -122,7 +131,8 @@ async fn send(webhook: &Webhook, Post { id, attempt, message, .. }: Post) -> Res
     let deadline = tokio::time::Instant::now() + Duration::from_millis(webhook.timeout_ms.into());
     let response = HTTP.as_ref().map_err(ToString::to_string)?.request(request);
     let response = tokio::time::timeout_at(deadline, response).await;
-    let (head, body) = response.map_err(|_| format!("no answer within {} ms", webhook.timeout_ms))??.into_parts();
+    let (head, body) =
+        response.map_err(|_| format!("no answer within {} ms", webhook.timeout_ms))??.into_parts();
     drop(tokio::time::timeout_at(deadline, Limited::new(body, RESPONSE_BYTES_MAX).collect()).await);
     if head.status.is_success() { Ok(()) } else { Err(format!("it answered {}", head.status).into()) }
 }
@@ -134,7 +144,14 @@ mod tests {
     #[test]
     fn only_the_origin_of_a_url_is_shown_and_link_local_ones_are_refused() {
         assert_eq!(origin("https://hooks.test:8443/T0/secret?key=1").unwrap(), "https://hooks.test:8443");
-        for url in ["http://169.254.0.7/", "http://[fe80::7]/", "http://[::ffff:169.254.0.7]/", "http://u:p@a.test", "ftp://a.test", "a.test"] {
+        for url in [
+            "http://169.254.0.7/",
+            "http://[fe80::7]/",
+            "http://[::ffff:169.254.0.7]/",
+            "http://u:p@a.test",
+            "ftp://a.test",
+            "a.test",
+        ] {
             assert!(origin(url).is_err(), "{url}");
         }
     }

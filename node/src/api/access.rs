@@ -35,7 +35,9 @@ fn deactivated() -> Status {
 }
 
 fn out_of_touch() -> Status {
-    Status::unavailable("this node is out of touch with a majority of the cluster, so it cannot vouch for tokens")
+    Status::unavailable(
+        "this node is out of touch with a majority of the cluster, so it cannot vouch for tokens",
+    )
 }
 
 fn messaging_off(env: &str) -> Status {
@@ -55,7 +57,9 @@ impl Api {
             return Err(Status::unavailable(message));
         }
         match tenants::find_token(&catalog.tenants, &hash_token(secret)) {
-            Some(token) if token.active => Ok(Caller(Call { api: self.clone(), token: Arc::new(token.clone()) })),
+            Some(token) if token.active => {
+                Ok(Caller(Call { api: self.clone(), token: Arc::new(token.clone()) }))
+            }
             Some(_) => Err(deactivated()),
             None => Err(Status::unauthenticated("the token is not valid in this cluster")),
         }
@@ -67,7 +71,8 @@ impl Api {
         while views.wait_for(hears_catalog).await.is_ok() {
             self.in_touch.send_if_modified(|in_touch| !std::mem::replace(in_touch, true));
             drop(views.wait_for(|view| !hears_catalog(view)).await);
-            if tokio::time::timeout(grace, async { drop(views.wait_for(hears_catalog).await) }).await.is_err() {
+            if tokio::time::timeout(grace, async { drop(views.wait_for(hears_catalog).await) }).await.is_err()
+            {
                 tracing::warn!("out of touch with the catalog, so tokens serve only for listings");
                 self.in_touch.send_replace(false);
             }
@@ -89,7 +94,8 @@ impl Caller {
 }
 
 pub fn open<T>(mut request: Request<T>, act: Act) -> Result<(Call, T), Status> {
-    let caller = request.extensions_mut().remove::<Caller>().ok_or_else(|| Status::unauthenticated("no token"))?;
+    let caller =
+        request.extensions_mut().remove::<Caller>().ok_or_else(|| Status::unauthenticated("no token"))?;
     Ok((caller.may(act)?, request.into_inner()))
 }
 
@@ -115,7 +121,10 @@ impl Call {
 
     /// The refusal is the same whether or not another's environment exists.
     pub fn env(&self, name: &str) -> Result<String, Status> {
-        let name = [name, &self.token.env, DEFAULT_ENV].into_iter().find(|name| !name.is_empty()).unwrap_or_default();
+        let name = [name, &self.token.env, DEFAULT_ENV]
+            .into_iter()
+            .find(|name| !name.is_empty())
+            .unwrap_or_default();
         if !self.sees(name) {
             self.need_all_envs("reach another environment")?;
         }
@@ -127,7 +136,11 @@ impl Call {
 
     /// `None` is the whole cluster.
     pub fn scope(&self, env: &str, all_envs: bool) -> Result<Option<String>, Status> {
-        if all_envs { self.need_all_envs("reach all environments").map(|()| None) } else { self.env(env).map(Some) }
+        if all_envs {
+            self.need_all_envs("reach all environments").map(|()| None)
+        } else {
+            self.env(env).map(Some)
+        }
     }
 
     pub fn queue(&self, env: &str, name: &str) -> Result<Arc<QueueRecord>, Status> {
@@ -148,13 +161,25 @@ impl Call {
     /// One that takes sends and gets now.
     pub fn open_queue(&self, env: &str, name: &str) -> Result<Arc<QueueRecord>, Status> {
         let queue = self.application_queue(env, name)?;
-        if tenants::is_messaging_on(&self.catalog().tenants, &queue.env) { Ok(queue) } else { Err(messaging_off(&queue.env)) }
+        if tenants::is_messaging_on(&self.catalog().tenants, &queue.env) {
+            Ok(queue)
+        } else {
+            Err(messaging_off(&queue.env))
+        }
     }
 
     /// Returns once a call that sends or takes messages in `env` may no longer go on.
     pub async fn revoked(&self, env: &str) -> Status {
-        let objection = |view: &View| match view.catalog.tenants.tokens.get(&self.token.id).and_then(|it| it.token.as_ref()) {
-            Some(token) if token.active => (!tenants::is_messaging_on(&view.catalog.tenants, env)).then(|| messaging_off(env)),
+        let objection = |view: &View| match view
+            .catalog
+            .tenants
+            .tokens
+            .get(&self.token.id)
+            .and_then(|it| it.token.as_ref())
+        {
+            Some(token) if token.active => {
+                (!tenants::is_messaging_on(&view.catalog.tenants, env)).then(|| messaging_off(env))
+            }
             _ => Some(deactivated()),
         };
         let mut in_touch = self.api.in_touch.subscribe();
@@ -195,6 +220,8 @@ impl Call {
 
     /// The change has committed, so a node that lags is no reason to fail.
     pub async fn await_agreement(&self, revision: u64) {
-        drop(tokio::time::timeout(LEADER_WAIT, self.api.node.view_when(|view| view.agreed >= revision)).await);
+        drop(
+            tokio::time::timeout(LEADER_WAIT, self.api.node.view_when(|view| view.agreed >= revision)).await,
+        );
     }
 }

@@ -20,7 +20,13 @@ impl Call {
     }
 
     /// `expected` is the revision of the settings that these replace, or 0 for a new queue.
-    async fn put_queue(&self, env: String, spec: QueueSpec, latest: &Catalog, expected: u64) -> Reply<QueueInfo> {
+    async fn put_queue(
+        &self,
+        env: String,
+        spec: QueueSpec,
+        latest: &Catalog,
+        expected: u64,
+    ) -> Reply<QueueInfo> {
         let name = spec.name.clone();
         let request = ApplyRequest { env: env.clone(), queues: vec![spec], ..ApplyRequest::default() };
         self.declare(request, latest, [(name.clone(), expected)].into()).await?;
@@ -34,7 +40,9 @@ impl Admin for Api {
         let (call, request) = open(request, Act::Administer)?;
         let request = ApplyRequest { env: call.env(&request.env)?, ..request };
         let latest = call.latest_catalog().await?;
-        Ok(Response::new(ApplyResponse { changes: call.declare(request, &latest, Default::default()).await? }))
+        Ok(Response::new(ApplyResponse {
+            changes: call.declare(request, &latest, Default::default()).await?,
+        }))
     }
 
     async fn create_queue(&self, request: Request<CreateQueueRequest>) -> Reply<QueueInfo> {
@@ -52,7 +60,13 @@ impl Admin for Api {
         let (call, UpdateQueueRequest { env, queue, spec, reset }) = open(request, Act::Administer)?;
         let (latest, queue) = (call.latest_catalog().await?, call.application_queue(&env, &queue)?);
         let spec = specs::patched(&queue.spec.clone().unwrap_or_default(), &spec.unwrap_or_default(), &reset);
-        call.put_queue(queue.env.clone(), spec.map_err(Status::invalid_argument)?, &latest, queue.spec_revision).await
+        call.put_queue(
+            queue.env.clone(),
+            spec.map_err(Status::invalid_argument)?,
+            &latest,
+            queue.spec_revision,
+        )
+        .await
     }
 
     async fn duplicate_queue(&self, request: Request<DuplicateQueueRequest>) -> Reply<QueueInfo> {
@@ -75,12 +89,16 @@ impl Admin for Api {
     async fn list_queues(&self, request: Request<ListQueuesRequest>) -> Reply<ListQueuesResponse> {
         let (call, filter) = open(request, Act::Read)?;
         let env = call.scope(&filter.env, filter.all_envs)?;
-        Ok(Response::new(ListQueuesResponse { queues: listings::queues(&self.node, env.as_deref(), &filter).await? }))
+        Ok(Response::new(ListQueuesResponse {
+            queues: listings::queues(&self.node, env.as_deref(), &filter).await?,
+        }))
     }
 
     async fn list_streams(&self, request: Request<ListStreamsRequest>) -> Reply<ListStreamsResponse> {
         let (call, ListStreamsRequest { env }) = open(request, Act::Read)?;
-        Ok(Response::new(ListStreamsResponse { streams: listings::streams(&self.node, &call.env(&env)?).await }))
+        Ok(Response::new(ListStreamsResponse {
+            streams: listings::streams(&self.node, &call.env(&env)?).await,
+        }))
     }
 
     async fn list_nodes(&self, request: Request<ListNodesRequest>) -> Reply<ListNodesResponse> {
@@ -91,7 +109,9 @@ impl Admin for Api {
     async fn list_failed(&self, request: Request<ListFailedRequest>) -> Reply<ListFailedResponse> {
         let (call, ListFailedRequest { env, queue, from }) = open(request, Act::Read)?;
         let answer = call.failed_page(&queue, call.queue(&env, &queue)?.group, from).await?;
-        Ok(Response::new(ListFailedResponse { failures: failures(&answer).take(FAILURES_PER_PAGE).collect() }))
+        Ok(Response::new(ListFailedResponse {
+            failures: failures(&answer).take(FAILURES_PER_PAGE).collect(),
+        }))
     }
 
     async fn replay_failed(&self, request: Request<ResolveFailedRequest>) -> Reply<ResolveFailedResponse> {

@@ -18,7 +18,12 @@ const PARSERS_MAX: u32 = 64;
 
 impl Call {
     /// `before` is the latest catalog, and `expected` is as in `Declare`.
-    pub async fn declare(&self, request: ApplyRequest, before: &Catalog, expected: BTreeMap<String, u64>) -> Result<Vec<Change>, Status> {
+    pub async fn declare(
+        &self,
+        request: ApplyRequest,
+        before: &Catalog,
+        expected: BTreeMap<String, u64>,
+    ) -> Result<Vec<Change>, Status> {
         // A stream reaches the nodes' files and network, which belong to no one environment.
         if !request.streams.is_empty() {
             self.need_all_envs("declare a stream")?;
@@ -30,7 +35,12 @@ impl Call {
         let changes = changes::between(before, &after, &request);
         if !request.dry_run && after.revision > before.revision {
             let audit = changes.iter().filter(|change| change.action != "unchanged").map(|change| {
-                self.audit(&request.env, &format!("{} {}", change.kind, change.action), &change.name, change.differences.join("; "))
+                self.audit(
+                    &request.env,
+                    &format!("{} {}", change.kind, change.action),
+                    &change.name,
+                    change.differences.join("; "),
+                )
             });
             self.commit(Some(catalog_command::Change::Declare(declare)), audit.collect()).await?;
         }
@@ -41,7 +51,10 @@ impl Call {
     fn check(&self, request: &ApplyRequest, catalog: &Catalog) -> Result<BTreeMap<String, String>, String> {
         request.queues.iter().try_for_each(|spec| specs::check("queue", spec))?;
         for StreamSpec { name, replicas, .. } in &request.streams {
-            specs::check("stream", &QueueSpec { name: name.clone(), replicas: *replicas, ..QueueSpec::default() })?;
+            specs::check(
+                "stream",
+                &QueueSpec { name: name.clone(), replicas: *replicas, ..QueueSpec::default() },
+            )?;
         }
         let located = request.streams.iter().map(|stream| match self.check_stream(stream, catalog) {
             Ok(url) => Ok((stream.name.clone(), url.location())),

@@ -44,7 +44,8 @@ fn differences(old: Option<&QueueRecord>, new: Option<&QueueRecord>) -> Vec<Stri
     if was.get("sink.url") == is.get("sink.url") && url(old) != url(new) {
         lines.push("sink.url: its credentials or options change".into());
     }
-    let hidden = |queue: Option<&QueueRecord>| queue?.spec.as_ref()?.webhook.clone().map(|it| (it.url, it.secret));
+    let hidden =
+        |queue: Option<&QueueRecord>| queue?.spec.as_ref()?.webhook.clone().map(|it| (it.url, it.secret));
     if was.get("webhook.url") == is.get("webhook.url") && hidden(old) != hidden(new) {
         lines.push("webhook: its path or secret changes".into());
     }
@@ -54,7 +55,8 @@ fn differences(old: Option<&QueueRecord>, new: Option<&QueueRecord>) -> Vec<Stri
 /// Those that are set, with no secret among them.
 fn settings(queue: &QueueRecord) -> BTreeMap<String, String> {
     let number = |number: u64| if number == 0 { String::new() } else { number.to_string() };
-    let (mut pairs, mut settings) = (Vec::new(), queue.spec.as_ref().map(specs::settings).unwrap_or_default());
+    let (mut pairs, mut settings) =
+        (Vec::new(), queue.spec.as_ref().map(specs::settings).unwrap_or_default());
     if let Some(stream) = &queue.stream {
         let spec = stream.spec.clone().unwrap_or_default();
         let (connector, parser) = (spec.connector.unwrap_or_default(), spec.parser.unwrap_or_default());

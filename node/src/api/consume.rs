@@ -31,9 +31,14 @@ struct Consumer {
     has_news: bool,
 }
 
-pub fn start(call: Call, subscribe: Subscribe, requests: Streaming<ConsumeRequest>) -> Result<Receiver<Result<ConsumeResponse, Status>>, Status> {
+pub fn start(
+    call: Call,
+    subscribe: Subscribe,
+    requests: Streaming<ConsumeRequest>,
+) -> Result<Receiver<Result<ConsumeResponse, Status>>, Status> {
     let (queue, node) = (call.open_queue(&subscribe.env, &subscribe.queue)?, &call.api.node);
-    let prefetch = if subscribe.prefetch == 0 { DEFAULT_PREFETCH } else { subscribe.prefetch.min(PREFETCH_MAX) };
+    let prefetch =
+        if subscribe.prefetch == 0 { DEFAULT_PREFETCH } else { subscribe.prefetch.min(PREFETCH_MAX) };
     let mut consumer = Consumer {
         client: node.client(queue.group),
         holder: Holder { group: queue.group, store: node.store, consumer: 0 },
@@ -63,7 +68,11 @@ pub fn start(call: Call, subscribe: Subscribe, requests: Streaming<ConsumeReques
 }
 
 impl Consumer {
-    async fn run(&mut self, mut requests: Streaming<ConsumeRequest>, responses: &Responses) -> Result<(), Status> {
+    async fn run(
+        &mut self,
+        mut requests: Streaming<ConsumeRequest>,
+        responses: &Responses,
+    ) -> Result<(), Status> {
         let mut open = true;
         while open || self.receipts || self.has_news || self.pending.settled < self.submitted {
             tokio::select! {
@@ -94,9 +103,13 @@ impl Consumer {
                 self.holder.consumer = consumer;
                 self.pending_cost += cost;
                 let holder = self.receipts.then_some(self.holder);
-                self.pending.deliveries.extend(parcels.into_iter().flat_map(|parcel| messages::deliveries(parcel, holder)));
+                self.pending
+                    .deliveries
+                    .extend(parcels.into_iter().flat_map(|parcel| messages::deliveries(parcel, holder)));
             }
-            Notice::Done { result: Err(refusal), .. } if refusal.reason() != Reason::NotHeld => return Err(refused(refusal)),
+            Notice::Done { result: Err(refusal), .. } if refusal.reason() != Reason::NotHeld => {
+                return Err(refused(refusal));
+            }
             Notice::Done { result, .. } => {
                 self.pending.settled += 1;
                 self.pending.lapsed += u64::from(result.is_err());

@@ -2,12 +2,15 @@
 
 use std::sync::Arc;
 
-use quayside_core::queue::numbers_of;
 use quayside_core::GroupId;
+use quayside_core::queue::numbers_of;
 use quayside_protocol::internal::{
-    Answer, FailedRow, QueueRecord, QueueStatus, Range, Reason, Remove, Resolve, catalog_command::Change, command::Kind, query::Question,
+    Answer, FailedRow, QueueRecord, QueueStatus, Range, Reason, Remove, Resolve, catalog_command::Change,
+    command::Kind, query::Question,
 };
-use quayside_protocol::v1::{DiscardRequest, DiscardResponse, Failure, ResolveFailedRequest, ResolveFailedResponse};
+use quayside_protocol::v1::{
+    DiscardRequest, DiscardResponse, Failure, ResolveFailedRequest, ResolveFailedResponse,
+};
 use tonic::Status;
 
 use super::access::Call;
@@ -45,7 +48,10 @@ impl Call {
             let discarded = |status: QueueStatus| status.records.unwrap_or_default().discarded;
             let before = discarded(call.status(&name, queue.group).await?);
             let messages = call.command(&name, queue.group, Kind::Purge(true)).await?;
-            let records = call.status(&name, queue.group).await.map_or(0, |after| discarded(after).saturating_sub(before));
+            let records = call
+                .status(&name, queue.group)
+                .await
+                .map_or(0, |after| discarded(after).saturating_sub(before));
             call.note(&queue, "queue purge", format!("{messages} messages, {records} records")).await;
             Ok(DiscardResponse { messages, records })
         })
@@ -60,19 +66,32 @@ impl Call {
             let counts = match call.status(&name, group).await {
                 Ok(status) => status.records.unwrap_or_default(),
                 Err(_) if request.force => {
-                    let audit = call.audit(&queue.env, "queue delete", &name, "by force, while it had no leader".into());
+                    let audit = call.audit(
+                        &queue.env,
+                        "queue delete",
+                        &name,
+                        "by force, while it had no leader".into(),
+                    );
                     call.commit(Some(Change::Remove(Remove { group, usage: None })), vec![audit]).await?;
                     return Ok(DiscardResponse::default());
                 }
-                Err(status) => return Err(Status::new(status.code(), format!("{}. Force deletes it even so", status.message()))),
+                Err(status) => {
+                    return Err(Status::new(
+                        status.code(),
+                        format!("{}. Force deletes it even so", status.message()),
+                    ));
+                }
             };
             // The queue may be gone before its answer gets here.
             let closed = async { node.submit(group, vec![Kind::Close(true).into()]).await };
-            let closed = async { closed.await.or_else(|it| if it.reason() == Reason::NotFound { Ok(0) } else { Err(it) }) };
+            let closed = async {
+                closed.await.or_else(|it| if it.reason() == Reason::NotFound { Ok(0) } else { Err(it) })
+            };
             let messages = committed(&name, closed).await?;
             let records = counts.read - counts.inserted - counts.filtered - counts.failed - counts.discarded;
             call.note(&queue, "queue delete", format!("{messages} messages, {records} records")).await;
-            let view = from_leader("the catalog", node.view_when(|view| view.catalog.is_deleted(group))).await?;
+            let view =
+                from_leader("the catalog", node.view_when(|view| view.catalog.is_deleted(group))).await?;
             call.await_agreement(view.catalog.revision).await;
             Ok(DiscardResponse { messages, records })
         })
@@ -90,7 +109,11 @@ impl Call {
         }
     }
 
-    pub async fn resolve(&self, request: ResolveFailedRequest, replay: bool) -> Result<ResolveFailedResponse, Status> {
+    pub async fn resolve(
+        &self,
+        request: ResolveFailedRequest,
+        replay: bool,
+    ) -> Result<ResolveFailedResponse, Status> {
         let ResolveFailedRequest { env, queue: name, numbers, all } = request;
         let queue = if replay { self.application_queue(&env, &name)? } else { self.queue(&env, &name)? };
         if all != numbers.is_empty() {
@@ -107,10 +130,16 @@ impl Call {
                 && let Some(last) = rows.last()
             {
                 from = numbers_of(last).end;
-                let resolve = Resolve { replay, rows: rows.into_iter().map(bare).collect(), numbers: wanted.clone() };
+                let resolve =
+                    Resolve { replay, rows: rows.into_iter().map(bare).collect(), numbers: wanted.clone() };
                 count += call.command(&name, queue.group, Kind::Resolve(resolve)).await?;
             }
-            call.note(&queue, if replay { "queue replay" } else { "queue discard" }, format!("{count} failures")).await;
+            call.note(
+                &queue,
+                if replay { "queue replay" } else { "queue discard" },
+                format!("{count} failures"),
+            )
+            .await;
             Ok(ResolveFailedResponse { count })
         })
         .await
@@ -126,6 +155,10 @@ impl Call {
 }
 
 fn bare(row: FailedRow) -> FailedRow {
-    let first = row.first.map(|Failure { number, message_id, .. }| Failure { number, message_id, ..Failure::default() });
+    let first = row.first.map(|Failure { number, message_id, .. }| Failure {
+        number,
+        message_id,
+        ..Failure::default()
+    });
     FailedRow { first, ..row }
 }

@@ -34,7 +34,9 @@ impl Get {
         match self.client.notice().await {
             Notice::Delivered { consumer, parcels, .. } => {
                 self.holder.consumer = consumer;
-                for delivery in parcels.into_iter().flat_map(|parcel| messages::deliveries(parcel, Some(self.holder))) {
+                for delivery in
+                    parcels.into_iter().flat_map(|parcel| messages::deliveries(parcel, Some(self.holder)))
+                {
                     if self.bytes < RESPONSE_BYTES {
                         self.bytes += delivery.encoded_len();
                         self.deliveries.push(delivery);
@@ -118,13 +120,18 @@ impl Call {
         let mut numbers: BTreeMap<Holder, Vec<u64>> = BTreeMap::new();
         for receipt in &request.receipts {
             let read = messages::read_receipt(receipt).filter(|(holder, _)| holder.group == group);
-            let (holder, number) = read.ok_or_else(|| Status::invalid_argument("that is not a receipt of this queue"))?;
+            let (holder, number) =
+                read.ok_or_else(|| Status::invalid_argument("that is not a receipt of this queue"))?;
             numbers.entry(holder).or_default().push(number);
         }
         let mut settles = Vec::new();
         for (Holder { store, consumer, .. }, numbers) in numbers {
-            let settle = Settle { holder: store, consumer, numbers: messages::ranges(numbers)?, ..verdict.clone() };
-            settles.push(committed(&request.queue, self.api.node.submit(group, vec![Kind::Settle(settle).into()])));
+            let settle =
+                Settle { holder: store, consumer, numbers: messages::ranges(numbers)?, ..verdict.clone() };
+            settles.push(committed(
+                &request.queue,
+                self.api.node.submit(group, vec![Kind::Settle(settle).into()]),
+            ));
         }
         try_join_all(settles).await.map(drop)
     }

@@ -31,7 +31,11 @@ fn problems(status: &QueueStatus) -> Vec<String> {
 }
 
 /// `env` is `None` for all.
-pub async fn queues(node: &Arc<Node>, env: Option<&str>, filter: &ListQueuesRequest) -> Result<Vec<QueueInfo>, Status> {
+pub async fn queues(
+    node: &Arc<Node>,
+    env: Option<&str>,
+    filter: &ListQueuesRequest,
+) -> Result<Vec<QueueInfo>, Status> {
     one_of("type", &filter.r#type, &[QUORUM, CLASSIC])?;
     one_of("status", &filter.status, &["running", "idle", "full", "off", "unavailable"])?;
     let (catalog, search) = (node.view().catalog, filter.search.to_lowercase());

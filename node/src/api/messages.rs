@@ -27,7 +27,9 @@ pub fn properties(headers: BTreeMap<String, String>) -> Result<Bytes, Status> {
     let properties = Properties { headers };
     if properties.headers.len() > HEADERS_MAX || properties.encoded_len() >= PROPERTIES_BYTES_MAX {
         let kib = PROPERTIES_BYTES_MAX >> 10;
-        return Err(Status::invalid_argument(format!("a message may have {HEADERS_MAX} headers, of {kib} KiB in all")));
+        return Err(Status::invalid_argument(format!(
+            "a message may have {HEADERS_MAX} headers, of {kib} KiB in all"
+        )));
     }
     Ok([&[HEADERS_TAG], properties.encode_to_vec().as_slice()].concat().into())
 }
@@ -42,7 +44,11 @@ pub fn shown(message: packing::Message, priority: u32) -> Message {
 }
 
 pub fn check_delay(delay_ms: u64) -> Result<(), Status> {
-    if delay_ms > DELAY_MAX_MS { Err(Status::invalid_argument("a delay may be at most 366 days")) } else { Ok(()) }
+    if delay_ms > DELAY_MAX_MS {
+        Err(Status::invalid_argument("a delay may be at most 366 days"))
+    } else {
+        Ok(())
+    }
 }
 
 /// Who holds a delivery. With the delivery's number, it is a receipt.
@@ -60,7 +66,8 @@ impl fmt::Display for Holder {
 }
 
 pub fn read_receipt(receipt: &str) -> Option<(Holder, u64)> {
-    let parts: Option<Vec<_>> = receipt.trim().splitn(4, '-').map(|part| u64::from_str_radix(part, 16).ok()).collect();
+    let parts: Option<Vec<_>> =
+        receipt.trim().splitn(4, '-').map(|part| u64::from_str_radix(part, 16).ok()).collect();
     let [group, store, consumer, number] = parts?.try_into().ok()?;
     Some((Holder { group, store, consumer }, number))
 }
@@ -80,7 +87,9 @@ pub fn deliveries(parcel: Parcel, holder: Option<Holder>) -> impl Iterator<Item 
 /// A number that is given twice counts once.
 pub fn ranges(mut numbers: Vec<u64>) -> Result<Vec<Range>, Status> {
     if numbers.len() > PREFETCH_MAX as usize || numbers.contains(&u64::MAX) {
-        return Err(Status::invalid_argument(format!("give at most {PREFETCH_MAX} numbers, each as it was shown")));
+        return Err(Status::invalid_argument(format!(
+            "give at most {PREFETCH_MAX} numbers, each as it was shown"
+        )));
     }
     numbers.sort_unstable();
     numbers.dedup();

@@ -56,15 +56,27 @@ pub fn start(
     own_files: OwnFiles,
     token_grace: Duration,
 ) -> impl Future<Output = anyhow::Error> {
-    let api = Api { node, own_files, room: Arc::default(), quotas: Arc::default(), in_touch: watch::Sender::default() };
+    let api = Api {
+        node,
+        own_files,
+        room: Arc::default(),
+        quotas: Arc::default(),
+        in_touch: watch::Sender::default(),
+    };
     let (sender, ended) = oneshot::channel();
-    actix::Arbiter::new().spawn(async move { drop(sender.send(serve(listener, tls, api, token_grace).await)) });
+    actix::Arbiter::new()
+        .spawn(async move { drop(sender.send(serve(listener, tls, api, token_grace).await)) });
     async {
         ended.await.ok().and_then(Result::err).unwrap_or_else(|| anyhow::anyhow!("its thread has ended"))
     }
 }
 
-async fn serve(listener: std::net::TcpListener, tls: Option<TlsAcceptor>, api: Api, token_grace: Duration) -> anyhow::Result<()> {
+async fn serve(
+    listener: std::net::TcpListener,
+    tls: Option<TlsAcceptor>,
+    api: Api,
+    token_grace: Duration,
+) -> anyhow::Result<()> {
     tokio::spawn(api.clone().watch_touch(token_grace));
     tokio::spawn(api.clone().watch_quotas());
     let grpc = Routes::new(AdminServer::new(api.clone()).max_decoding_message_size(REQUEST_BYTES_MAX))
@@ -87,13 +99,15 @@ fn refused(refusal: Refusal) -> Status {
 }
 
 async fn from_leader<T>(of: &str, answer: impl Future<Output = T>) -> Result<T, Status> {
-    let leaderless = |_| Status::unavailable(format!("{of} has no leader; a majority of its nodes must be up"));
+    let leaderless =
+        |_| Status::unavailable(format!("{of} has no leader; a majority of its nodes must be up"));
     tokio::time::timeout(LEADER_WAIT, answer).await.map_err(leaderless)
 }
 
 /// The same for a change, which the router goes on trying.
 async fn committed(of: &str, result: impl Future<Output = Result<u64, Refusal>>) -> Result<u64, Status> {
-    let unsure = |status: Status| Status::unavailable(format!("{}. The change may yet take effect", status.message()));
+    let unsure =
+        |status: Status| Status::unavailable(format!("{}. The change may yet take effect", status.message()));
     from_leader(of, result).await.map_err(unsure)?.map_err(refused)
 }
 

@@ -31,7 +31,9 @@ pub fn routes() -> Router {
 }
 
 fn options<T: DeserializeOwned>(uri: &Uri) -> Result<T, Status> {
-    Query::try_from_uri(uri).map(|query| query.0).map_err(|rejection| Status::invalid_argument(rejection.body_text()))
+    Query::try_from_uri(uri)
+        .map(|query| query.0)
+        .map_err(|rejection| Status::invalid_argument(rejection.body_text()))
 }
 
 #[derive(Default, Deserialize)]
@@ -42,10 +44,19 @@ struct SendOptions {
     delay_ms: u64,
 }
 
-async fn send(Extension(caller): Extension<Caller>, Path(queue): Path<String>, uri: Uri, headers: HeaderMap, body: Body) -> Reply {
+async fn send(
+    Extension(caller): Extension<Caller>,
+    Path(queue): Path<String>,
+    uri: Uri,
+    headers: HeaderMap,
+    body: Body,
+) -> Reply {
     let (call, SendOptions { env, priority, delay_ms }) = (caller.may(Act::Message)?, options(&uri)?);
     let not_text = |_| Status::invalid_argument("a header is not UTF-8");
-    let key = headers.get("idempotency-key").map_or(Ok(""), |key| str::from_utf8(key.as_bytes())).map_err(not_text)?;
+    let key = headers
+        .get("idempotency-key")
+        .map_or(Ok(""), |key| str::from_utf8(key.as_bytes()))
+        .map_err(not_text)?;
     let size = headers.get(CONTENT_LENGTH).and_then(|length| length.to_str().ok()?.parse().ok());
     let (idempotency_key, headers) = (key.to_owned(), http_headers::from_http(&headers).map_err(not_text)?);
     let messages = vec![Message { headers, priority, delay_ms, idempotency_key, ..Message::default() }];
@@ -88,8 +99,22 @@ struct SettleOptions {
     delay_ms: Option<u64>,
 }
 
-async fn settle(Extension(caller): Extension<Caller>, Path(queue): Path<String>, uri: Uri, verdict: Verdict) -> Reply {
-    let (call, SettleOptions { env, receipt, reason, delay_ms }) = (caller.may(Act::Message)?, options(&uri)?);
-    call.settle(SettleRequest { env, queue, verdict: verdict.into(), receipts: vec![receipt], reason, delay_ms }).await?;
+async fn settle(
+    Extension(caller): Extension<Caller>,
+    Path(queue): Path<String>,
+    uri: Uri,
+    verdict: Verdict,
+) -> Reply {
+    let (call, SettleOptions { env, receipt, reason, delay_ms }) =
+        (caller.may(Act::Message)?, options(&uri)?);
+    call.settle(SettleRequest {
+        env,
+        queue,
+        verdict: verdict.into(),
+        receipts: vec![receipt],
+        reason,
+        delay_ms,
+    })
+    .await?;
     Ok(StatusCode::NO_CONTENT.into_response())
 }

@@ -30,15 +30,18 @@ pub struct Room {
 
 impl Default for Room {
     fn default() -> Room {
-        Room { requests: Semaphore::new(2 * REQUEST_BYTES_MAX).into(), uploads: Semaphore::new(UPLOAD_BYTES).into() }
+        Room {
+            requests: Semaphore::new(2 * REQUEST_BYTES_MAX).into(),
+            uploads: Semaphore::new(UPLOAD_BYTES).into(),
+        }
     }
 }
 
 fn check_size(queue: &QueueRecord, bytes: u64) -> Result<(), Status> {
     match queue.spec.as_ref().map(rules::max_message_bytes) {
-        Some(limit) if bytes > limit => {
-            Err(Status::out_of_range(format!("the message is too large: this queue's max_message_bytes is {limit}")))
-        }
+        Some(limit) if bytes > limit => Err(Status::out_of_range(format!(
+            "the message is too large: this queue's max_message_bytes is {limit}"
+        ))),
         _ => Ok(()),
     }
 }
@@ -50,10 +53,14 @@ fn commands(queue: &QueueRecord, messages: Vec<Message>, entry_bytes: usize) -> 
         check_size(queue, body.len() as u64)?;
         messages::check_delay(delay_ms)?;
         if priority > 255 || idempotency_key.len() > KEY_BYTES_MAX {
-            let message = format!("a priority may be at most 255, and an idempotency key {KEY_BYTES_MAX} bytes");
+            let message =
+                format!("a priority may be at most 255, and an idempotency key {KEY_BYTES_MAX} bytes");
             return Err(Status::invalid_argument(message));
         }
-        if (priority, delay_ms) != (model.priority, model.delay_ms) || !idempotency_key.is_empty() || !model.key.is_empty() {
+        if (priority, delay_ms) != (model.priority, model.delay_ms)
+            || !idempotency_key.is_empty()
+            || !model.key.is_empty()
+        {
             commands.extend(packing::publish_as(&model, &std::mem::take(&mut alike), entry_bytes));
             let key = (!idempotency_key.is_empty()).then(|| blake3::hash(idempotency_key.as_bytes()));
             let key = key.map(|hash| Bytes::copy_from_slice(&hash.as_bytes()[..16])).unwrap_or_default();
@@ -85,7 +92,11 @@ impl Call {
             return Err(Status::invalid_argument("the first part must start one message"));
         };
         let take_room = |bytes: usize| {
-            let busy = |_| Status::resource_exhausted("this node is at its limit of uploads; send this one again shortly");
+            let busy = |_| {
+                Status::resource_exhausted(
+                    "this node is at its limit of uploads; send this one again shortly",
+                )
+            };
             self.api.room.uploads.clone().try_acquire_many_owned(bytes as u32).map_err(busy)
         };
         let mut room = take_room(CALL_BYTES + size.unwrap_or(0) as usize)?;
@@ -114,12 +125,18 @@ impl Call {
         self.submit(start, room).await
     }
 
-    async fn submit(&self, request: PublishRequest, room: OwnedSemaphorePermit) -> Result<PublishResponse, Status> {
+    async fn submit(
+        &self,
+        request: PublishRequest,
+        room: OwnedSemaphorePermit,
+    ) -> Result<PublishResponse, Status> {
         let (queue, node) = (self.open_queue(&request.env, &request.queue)?, self.api.node.clone());
         let (group, count) = (queue.group, request.messages.len());
         let commands = commands(&queue, request.messages, node.limits.entry_bytes)?;
         self.api.quotas.admit(&queue.env, count as u64)?;
-        let count_of = |command: &Command| if let Some(Kind::Publish(publish)) = &command.kind { publish.count } else { 0 };
+        let count_of = |command: &Command| {
+            if let Some(Kind::Publish(publish)) = &command.kind { publish.count } else { 0 }
+        };
         let counts: Vec<u32> = commands.iter().map(count_of).collect();
         // The router keeps the commands even if the caller hangs up, so their room stays taken until they commit.
         let submitted = tokio::spawn(async move { (node.submit(group, commands).await, drop(room)).0 });

@@ -35,7 +35,8 @@ impl Queues for Api {
         let Some(PublishPart { start: Some(start), body_bytes, body }) = parts.message().await? else {
             return Err(Status::invalid_argument("the first part must start one message"));
         };
-        let rest = futures_util::StreamExt::chain(tokio_stream::once(Ok(body)), parts.map_ok(|part| part.body));
+        let rest =
+            futures_util::StreamExt::chain(tokio_stream::once(Ok(body)), parts.map_ok(|part| part.body));
         call.upload(start, Some(body_bytes), rest).await.map(Response::new)
     }
 
@@ -51,7 +52,8 @@ impl Queues for Api {
 
     async fn consume(&self, request: Request<Streaming<ConsumeRequest>>) -> Reply<Self::ConsumeStream> {
         let (call, mut requests) = open(request, Act::Message)?;
-        let Some(consume_request::Request::Subscribe(subscribe)) = requests.message().await?.and_then(|it| it.request)
+        let Some(consume_request::Request::Subscribe(subscribe)) =
+            requests.message().await?.and_then(|it| it.request)
         else {
             return Err(Status::invalid_argument("the first request must subscribe"));
         };
@@ -60,8 +62,12 @@ impl Queues for Api {
 
     async fn browse(&self, request: Request<BrowseRequest>) -> Reply<BrowseResponse> {
         let (call, BrowseRequest { env, queue, from, count }) = open(request, Act::Read)?;
-        let browse = Browse { from, count: if count == 0 { DEFAULT_BROWSED } else { count.min(BROWSED_MAX) } };
-        let answer = call.ask(&queue, call.application_queue(&env, &queue)?.group, Question::Browse(browse)).await?;
-        Ok(Response::new(BrowseResponse { messages: answer.glimpses.into_iter().filter_map(browsed).collect() }))
+        let browse =
+            Browse { from, count: if count == 0 { DEFAULT_BROWSED } else { count.min(BROWSED_MAX) } };
+        let answer =
+            call.ask(&queue, call.application_queue(&env, &queue)?.group, Question::Browse(browse)).await?;
+        Ok(Response::new(BrowseResponse {
+            messages: answer.glimpses.into_iter().filter_map(browsed).collect(),
+        }))
     }
 }

@@ -16,27 +16,50 @@ const WEBHOOK_TEXT_BYTES_MAX: usize = 4096;
 
 pub fn check(kind: &str, spec: &QueueSpec) -> Result<(), String> {
     check_name(kind, &spec.name)?;
-    check_settings(&rules::with_defaults(spec)).map_err(|problem| format!("{kind} {:?}: {problem}", spec.name))
+    check_settings(&rules::with_defaults(spec))
+        .map_err(|problem| format!("{kind} {:?}: {problem}", spec.name))
 }
 
 fn check_settings(spec: &QueueSpec) -> Result<(), String> {
     let require = |holds: bool, problem: String| if holds { Ok(()) } else { Err(problem) };
-    require([QUORUM, CLASSIC].contains(&spec.r#type.as_str()), format!("type must be {QUORUM} or {CLASSIC}"))?;
+    require(
+        [QUORUM, CLASSIC].contains(&spec.r#type.as_str()),
+        format!("type must be {QUORUM} or {CLASSIC}"),
+    )?;
     require(!spec.transient || spec.r#type == CLASSIC, format!("only a {CLASSIC} queue can be transient"))?;
     require(spec.replicas <= REPLICAS_MAX, format!("replicas may be at most {REPLICAS_MAX}"))?;
-    require(spec.max_message_bytes <= MESSAGE_BYTES_MAX, format!("max_message_bytes may be at most {MESSAGE_BYTES_MAX}"))?;
+    require(
+        spec.max_message_bytes <= MESSAGE_BYTES_MAX,
+        format!("max_message_bytes may be at most {MESSAGE_BYTES_MAX}"),
+    )?;
     let Some(Webhook { url, secret, timeout_ms, concurrency }) = &spec.webhook else { return Ok(()) };
-    require(url.len().max(secret.len()) <= WEBHOOK_TEXT_BYTES_MAX, "webhook.url or webhook.secret is too long".into())?;
+    require(
+        url.len().max(secret.len()) <= WEBHOOK_TEXT_BYTES_MAX,
+        "webhook.url or webhook.secret is too long".into(),
+    )?;
     poster::origin(url)?;
     poster::signing_key(secret)?;
-    require(*concurrency <= CONCURRENCY_MAX, format!("webhook.concurrency may be at most {CONCURRENCY_MAX}"))?;
-    require(u64::from(*timeout_ms) < spec.ack_timeout_ms, "webhook.timeout_ms must be below ack_timeout_ms".into())?;
-    require(!spec.auto_delete, "a queue with a webhook cannot have auto_delete, as a webhook moves between nodes".into())
+    require(
+        *concurrency <= CONCURRENCY_MAX,
+        format!("webhook.concurrency may be at most {CONCURRENCY_MAX}"),
+    )?;
+    require(
+        u64::from(*timeout_ms) < spec.ack_timeout_ms,
+        "webhook.timeout_ms must be below ack_timeout_ms".into(),
+    )?;
+    require(
+        !spec.auto_delete,
+        "a queue with a webhook cannot have auto_delete, as a webhook moves between nodes".into(),
+    )
 }
 
 /// With no secret in it.
 pub fn shown(spec: &QueueSpec) -> QueueSpec {
-    let hide = |webhook: Webhook| Webhook { url: poster::origin(&webhook.url).unwrap_or_default(), secret: String::new(), ..webhook };
+    let hide = |webhook: Webhook| Webhook {
+        url: poster::origin(&webhook.url).unwrap_or_default(),
+        secret: String::new(),
+        ..webhook
+    };
     QueueSpec { webhook: spec.webhook.clone().map(hide), ..spec.clone() }
 }
 
@@ -63,7 +86,8 @@ pub fn patched(spec: &QueueSpec, patch: &QueueSpec, reset: &[String]) -> Result<
     if !patch.name.is_empty() && patch.name != spec.name {
         return Err("a queue cannot be renamed; duplicate it".into());
     }
-    let (mut values, known) = (set_values(spec), json!(QueueSpec { webhook: Some(Webhook::default()), ..QueueSpec::default() }));
+    let (mut values, known) =
+        (set_values(spec), json!(QueueSpec { webhook: Some(Webhook::default()), ..QueueSpec::default() }));
     for key in reset {
         if key == "name" || known.pointer(&format!("/{}", key.replace('.', "/"))).is_none() {
             return Err(format!("there is no setting {key:?}"));

@@ -13,7 +13,14 @@ use crate::config::check_name;
 use crate::data_folder::{hash_token, new_token};
 
 impl Call {
-    async fn change(&self, change: Change, env: &str, action: &str, target: &str, detail: String) -> Result<(), Status> {
+    async fn change(
+        &self,
+        change: Change,
+        env: &str,
+        action: &str,
+        target: &str,
+        detail: String,
+    ) -> Result<(), Status> {
         self.latest_catalog().await?;
         self.commit(Some(change), vec![self.audit(env, action, target, detail)]).await
     }
@@ -29,24 +36,36 @@ impl Tenancy for Api {
         let (call, EnvironmentRequest { name }) = open(request, Act::Administer)?;
         call.need_all_envs("create an environment")?;
         named("new environment", &name)?;
-        call.change(Change::CreateEnvironment(name.clone()), &name, "env create", &name, String::new()).await?;
+        call.change(Change::CreateEnvironment(name.clone()), &name, "env create", &name, String::new())
+            .await?;
         Ok(Response::new(Environment { name, messaging: true, tier: None }))
     }
 
-    async fn delete_environment(&self, request: Request<EnvironmentRequest>) -> Reply<DeleteEnvironmentResponse> {
+    async fn delete_environment(
+        &self,
+        request: Request<EnvironmentRequest>,
+    ) -> Reply<DeleteEnvironmentResponse> {
         let (call, EnvironmentRequest { name }) = open(request, Act::Administer)?;
         call.need_all_envs("delete an environment")?;
         named("new environment", &name)?;
-        call.change(Change::DeleteEnvironment(name.clone()), &name, "env delete", &name, String::new()).await?;
+        call.change(Change::DeleteEnvironment(name.clone()), &name, "env delete", &name, String::new())
+            .await?;
         Ok(Response::new(DeleteEnvironmentResponse {}))
     }
 
-    async fn list_environments(&self, request: Request<ListEnvironmentsRequest>) -> Reply<ListEnvironmentsResponse> {
+    async fn list_environments(
+        &self,
+        request: Request<ListEnvironmentsRequest>,
+    ) -> Reply<ListEnvironmentsResponse> {
         let (call, _) = open(request, Act::Read)?;
         let tenants = call.catalog().tenants.clone();
         let Environment { messaging, tier, .. } = tenants.cluster.clone().unwrap_or_default();
         let environments = tenants.environments.values().filter(|it| call.sees(&it.name)).cloned().collect();
-        Ok(Response::new(ListEnvironmentsResponse { environments, messaging, tier: tier.filter(|_| call.sees("")) }))
+        Ok(Response::new(ListEnvironmentsResponse {
+            environments,
+            messaging,
+            tier: tier.filter(|_| call.sees("")),
+        }))
     }
 
     /// Like a tier, the switch is the operator's hold on an environment, so its own admin cannot undo it.
@@ -68,10 +87,20 @@ impl Tenancy for Api {
             None => "none".into(),
             Some(Tier { name, monthly_limit, refuse }) => {
                 named("tier", name)?;
-                format!("{name}: {} at {monthly_limit} messages a month", if *refuse { "refuses" } else { "warns" })
+                format!(
+                    "{name}: {} at {monthly_limit} messages a month",
+                    if *refuse { "refuses" } else { "warns" }
+                )
             }
         };
-        call.change(Change::SetTier(SetTierRequest { env: env.clone(), ..request }), &env, "env tier", &env, detail).await?;
+        call.change(
+            Change::SetTier(SetTierRequest { env: env.clone(), ..request }),
+            &env,
+            "env tier",
+            &env,
+            detail,
+        )
+        .await?;
         self.check_quotas().await;
         Ok(Response::new(SetTierResponse {}))
     }
@@ -98,7 +127,8 @@ impl Tenancy for Api {
         let (call, filter) = open(request, Act::Read)?;
         one_of("role", &filter.role, &ROLES)?;
         let (env, search) = (call.scope(&filter.env, filter.all_envs)?, filter.search.to_lowercase());
-        let mut tokens: Vec<_> = call.catalog().tenants.tokens.values().filter_map(|it| it.token.clone()).collect();
+        let mut tokens: Vec<_> =
+            call.catalog().tenants.tokens.values().filter_map(|it| it.token.clone()).collect();
         tokens.retain(|token| {
             // Those for all environments work in this one too.
             call.sees(&token.env)
@@ -114,9 +144,19 @@ impl Tenancy for Api {
     async fn set_token_active(&self, request: Request<SetTokenActiveRequest>) -> Reply<Token> {
         let (call, request) = open(request, Act::Administer)?;
         let token = call.catalog().tenants.tokens.get(&request.id).and_then(|record| record.token.clone());
-        let token = token.filter(|token| call.sees(&token.env)).ok_or_else(|| Status::not_found("no token has that id"))?;
-        let (active, action) = (request.active, if request.active { "token activate" } else { "token deactivate" });
-        call.change(Change::SetTokenActive(request), &token.env, action, &token.id, token.description.clone()).await?;
+        let token = token
+            .filter(|token| call.sees(&token.env))
+            .ok_or_else(|| Status::not_found("no token has that id"))?;
+        let (active, action) =
+            (request.active, if request.active { "token activate" } else { "token deactivate" });
+        call.change(
+            Change::SetTokenActive(request),
+            &token.env,
+            action,
+            &token.id,
+            token.description.clone(),
+        )
+        .await?;
         Ok(Response::new(Token { active, ..token }))
     }
 

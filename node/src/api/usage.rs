@@ -45,7 +45,9 @@ impl Quotas {
         let mut tiers = quotas.iter().filter(|(scope, _)| applies(scope)).map(|(_, quota)| quota);
         if let Some((tier, _)) = tiers.find(|(tier, total)| tier.refuse && is_reached(tier, *total)) {
             let Tier { name, monthly_limit, .. } = tier;
-            return Err(Status::resource_exhausted(format!("the tier {name:?} has reached its monthly limit of {monthly_limit} messages")));
+            return Err(Status::resource_exhausted(format!(
+                "the tier {name:?} has reached its monthly limit of {monthly_limit} messages"
+            )));
         }
         quotas.iter_mut().filter(|(scope, _)| applies(scope)).for_each(|(_, (_, total))| *total += count);
         Ok(())
@@ -60,7 +62,10 @@ impl Api {
         let mut sums: BTreeMap<_, _> = present.chain(BTreeMap::clone(&catalog.past_usage)).collect();
         sums.retain(|env, _| wanted(env));
         let queues: Vec<_> = catalog.queues.values().filter(|queue| wanted(&queue.env)).collect();
-        let asked: Vec<_> = queues.iter().map(|queue| listings::ask(&self.node, queue.group, Question::Usage(true))).collect();
+        let asked: Vec<_> = queues
+            .iter()
+            .map(|queue| listings::ask(&self.node, queue.group, Question::Usage(true)))
+            .collect();
         let mut unanswered = 0;
         for (queue, answer) in queues.iter().zip(join_all(asked).await) {
             match answer.and_then(|answer| answer.usage) {
@@ -75,7 +80,8 @@ impl Api {
     pub async fn usage_report(&self, env: Option<&str>, month: &str) -> Result<GetUsageResponse, Status> {
         let first = match month {
             "" => today().first_of_month(),
-            _ => Date::strptime("%Y-%m-%d", format!("{month}-01")).map_err(|_| Status::invalid_argument("give the month as in 2027-01"))?,
+            _ => Date::strptime("%Y-%m-%d", format!("{month}-01"))
+                .map_err(|_| Status::invalid_argument("give the month as in 2027-01"))?,
         };
         let (sums, queues_unanswered) = self.gather_usage(|name| env.is_none_or(|env| env == name)).await;
         let (mut days, mut total) = (Vec::new(), 0);
@@ -86,11 +92,16 @@ impl Api {
             days.push(UsageDay { date: date.to_string(), messages, running_total: total });
         }
         let tenants = self.node.view().catalog.tenants.clone();
-        let tier = env.map_or(tenants.cluster.as_ref(), |env| tenants.environments.get(env)).and_then(|it| it.tier.clone());
+        let tier = env
+            .map_or(tenants.cluster.as_ref(), |env| tenants.environments.get(env))
+            .and_then(|it| it.tier.clone());
         Ok(GetUsageResponse {
             month: first.strftime("%Y-%m").to_string(),
             limit_reached: tier.as_ref().is_some_and(|tier| is_reached(tier, total)),
-            environments: sums.into_iter().map(|(env, sum)| (env, usage::total(&sum, days_of(first)))).collect(),
+            environments: sums
+                .into_iter()
+                .map(|(env, sum)| (env, usage::total(&sum, days_of(first))))
+                .collect(),
             days,
             total,
             tier,
@@ -101,9 +112,16 @@ impl Api {
     /// Returns whether any tier refuses.
     pub async fn check_quotas(&self) -> bool {
         let tenants = self.node.view().catalog.tenants.clone();
-        let scopes = tenants.environments.values().map(|it| (Some(it.name.clone()), it)).chain(tenants.cluster.iter().map(|it| (None, it)));
-        let tiers: BTreeMap<_, _> = scopes.filter_map(|(scope, it)| Some((scope, it.tier.clone()?))).collect();
-        let (sums, _) = self.gather_usage(|env| tiers.contains_key(&None) || tiers.contains_key(&Some(env.to_owned()))).await;
+        let scopes = tenants
+            .environments
+            .values()
+            .map(|it| (Some(it.name.clone()), it))
+            .chain(tenants.cluster.iter().map(|it| (None, it)));
+        let tiers: BTreeMap<_, _> =
+            scopes.filter_map(|(scope, it)| Some((scope, it.tier.clone()?))).collect();
+        let (sums, _) = self
+            .gather_usage(|env| tiers.contains_key(&None) || tiers.contains_key(&Some(env.to_owned())))
+            .await;
         if !Arc::ptr_eq(&tenants, &self.node.view().catalog.tenants) {
             // The check that this change starts will set them.
             return true;
@@ -113,7 +131,9 @@ impl Api {
         for (scope, tier) in tiers {
             let counted = sums.iter().filter(|(env, _)| scope.as_ref().is_none_or(|scope| scope == *env));
             let total = counted.map(|(_, sum)| usage::total(sum, days_of(today()))).sum();
-            if is_reached(&tier, total) && !before.get(&scope).is_some_and(|(tier, total)| is_reached(tier, *total)) {
+            if is_reached(&tier, total)
+                && !before.get(&scope).is_some_and(|(tier, total)| is_reached(tier, *total))
+            {
                 let scope = scope.as_deref().unwrap_or("the cluster");
                 tracing::warn!("{scope} has reached the monthly limit of its tier {:?}", tier.name);
             }
@@ -126,7 +146,13 @@ impl Api {
         loop {
             let tenants = self.node.view().catalog.tenants.clone();
             let pause = if self.check_quotas().await { REFUSING_CHECK } else { WARNING_CHECK };
-            drop(tokio::time::timeout(pause, self.node.view_when(|view| !Arc::ptr_eq(&view.catalog.tenants, &tenants))).await);
+            drop(
+                tokio::time::timeout(
+                    pause,
+                    self.node.view_when(|view| !Arc::ptr_eq(&view.catalog.tenants, &tenants)),
+                )
+                .await,
+            );
         }
     }
 }

@@ -44,7 +44,8 @@ pub enum NodeVerb {
 pub async fn run(command: ClusterCommand, client: &Client, json: bool) -> anyhow::Result<()> {
     match command {
         ClusterCommand::Apply { file, dry_run, forget_earlier_sinks } => {
-            apply(ApplyRequest { dry_run, forget_earlier_sinks, ..spec_file::read(&file)? }, client, json).await
+            apply(ApplyRequest { dry_run, forget_earlier_sinks, ..spec_file::read(&file)? }, client, json)
+                .await
         }
         ClusterCommand::Queue(verb) => queue::run(*verb, client, json).await,
         ClusterCommand::Stream(verb) => stream::run(verb, client, json).await,
@@ -53,7 +54,14 @@ pub async fn run(command: ClusterCommand, client: &Client, json: bool) -> anyhow
             let header = ["NAME", "ADDRESS", "STATUS", "CATALOG", "REPLICAS", "INSTANCES"];
             Ok(print_list(&client.nodes().await?, json, header, |node| {
                 let node = node.clone();
-                [node.name, node.address, node.status, node.role, node.replicas.to_string(), node.instances.to_string()]
+                [
+                    node.name,
+                    node.address,
+                    node.status,
+                    node.role,
+                    node.replicas.to_string(),
+                    node.instances.to_string(),
+                ]
             })?)
         }
     }

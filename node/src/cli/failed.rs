@@ -47,7 +47,12 @@ pub async fn list(Listing { name, from, limit }: Listing, client: &Client, json:
             "" => format!("message {}", failure["message_id"]),
             source => format!("{source} line {}", failure["line"]),
         };
-        [failure["number"].to_string(), place, text("reason").into(), text("record").trim_end().chars().take(60).collect()]
+        [
+            failure["number"].to_string(),
+            place,
+            text("reason").into(),
+            text("record").trim_end().chars().take(60).collect(),
+        ]
     })?;
     if let Some(next) = next {
         eprintln!("There are more; go on with --from {next}");
@@ -55,7 +60,12 @@ pub async fn list(Listing { name, from, limit }: Listing, client: &Client, json:
     Ok(())
 }
 
-pub async fn resolve(Selection { name, numbers, all }: Selection, replay: bool, client: &Client, json: bool) -> anyhow::Result<()> {
+pub async fn resolve(
+    Selection { name, numbers, all }: Selection,
+    replay: bool,
+    client: &Client,
+    json: bool,
+) -> anyhow::Result<()> {
     let request = ResolveFailedRequest { queue: name, numbers, all, ..ResolveFailedRequest::default() };
     let (verb, response) = match replay {
         true => ("replayed", client.replay_failed(request).await?),

@@ -107,25 +107,44 @@ pub async fn run(verb: Verb, client: &Client, json: bool) -> anyhow::Result<()> 
     let env = String::new();
     let (verdict, Receipts { name, receipts, reason }, delay_ms) = match verb {
         Verb::Send(what) => return send(what, client, json).await,
-        Verb::Consume { name, count } => return consume(&name, count.unwrap_or(u64::MAX), client, json).await,
+        Verb::Consume { name, count } => {
+            return consume(&name, count.unwrap_or(u64::MAX), client, json).await;
+        }
         Verb::Get { name, count, wait, auto_ack, raw } => {
-            let request = GetRequest { env, queue: name, count, wait_ms: wait.try_into().unwrap_or(u32::MAX), auto_ack };
+            let request = GetRequest {
+                env,
+                queue: name,
+                count,
+                wait_ms: wait.try_into().unwrap_or(u32::MAX),
+                auto_ack,
+            };
             return Ok(print_deliveries(client.get(request).await?.deliveries, raw, json)?);
         }
         Verb::Browse { name, from, count } => {
-            let browsed = client.browse(BrowseRequest { env, queue: name, from, count }).await?.messages.into_iter();
-            let shown = browsed.map(|it| readable(json!({"id": it.id, "state": it.state, "body_bytes": it.body_bytes}), it.message));
-            return Ok(print_list(&shown.collect::<Vec<_>>(), json, ["ID", "STATE", "BYTES", "HEADERS", "BODY"], |it| {
-                let [id, state, bytes, headers, body] = ["id", "state", "body_bytes", "headers", "body"].map(|key| cell(it, key));
-                [id, state, bytes, headers, body.chars().take(60).collect()]
-            })?);
+            let browsed =
+                client.browse(BrowseRequest { env, queue: name, from, count }).await?.messages.into_iter();
+            let shown = browsed.map(|it| {
+                readable(json!({"id": it.id, "state": it.state, "body_bytes": it.body_bytes}), it.message)
+            });
+            return Ok(print_list(
+                &shown.collect::<Vec<_>>(),
+                json,
+                ["ID", "STATE", "BYTES", "HEADERS", "BODY"],
+                |it| {
+                    let [id, state, bytes, headers, body] =
+                        ["id", "state", "body_bytes", "headers", "body"].map(|key| cell(it, key));
+                    [id, state, bytes, headers, body.chars().take(60).collect()]
+                },
+            )?);
         }
         Verb::Ack(receipts) => (Verdict::Ack, receipts, None),
         Verb::Nack { receipts, delay } => (Verdict::Nack, receipts, delay),
         Verb::Reject(receipts) => (Verdict::Reject, receipts, None),
     };
     let settled = receipts.len() as u64;
-    client.settle(SettleRequest { env, queue: name, verdict: verdict.into(), receipts, reason, delay_ms }).await?;
+    client
+        .settle(SettleRequest { env, queue: name, verdict: verdict.into(), receipts, reason, delay_ms })
+        .await?;
     Ok(print_outcome(&json!({"settled": settled}), json, format!("settled {}", count(settled, "message")))?)
 }
 
@@ -157,7 +176,9 @@ fn print_deliveries(deliveries: Vec<Delivery>, raw: bool, json: bool) -> io::Res
     if !raw {
         let shown: Vec<_> = deliveries.into_iter().map(readable_delivery).collect();
         let keys = ["id", "receipt", "headers", "body"];
-        return print_list(&shown, json, ["ID", "RECEIPT", "HEADERS", "BODY"], |it| keys.map(|key| cell(it, key)));
+        return print_list(&shown, json, ["ID", "RECEIPT", "HEADERS", "BODY"], |it| {
+            keys.map(|key| cell(it, key))
+        });
     }
     for Delivery { message, receipt, .. } in deliveries {
         stdout().write_all(&message.unwrap_or_default().body).and_then(|()| stdout().flush())?;
@@ -177,7 +198,9 @@ async fn consume(name: &str, mut left: u64, client: &Client, json: bool) -> anyh
             printed.push(delivery.number);
             match delivery.message.as_ref().map(|message| &message.body) {
                 _ if json => write!(text, "{}", readable_delivery(delivery))?,
-                Some(body) if is_terminal => write!(text, "{}", super::printable(&String::from_utf8_lossy(body)))?,
+                Some(body) if is_terminal => {
+                    write!(text, "{}", super::printable(&String::from_utf8_lossy(body)))?
+                }
                 body => text.extend(body.into_iter().flatten()),
             }
             text.push(b'\n');
@@ -189,17 +212,23 @@ async fn consume(name: &str, mut left: u64, client: &Client, json: bool) -> anyh
     Ok(consumer.finish().await?)
 }
 
-fn bodies(Send { bodies, file, lines, .. }: &mut Send) -> anyhow::Result<Box<dyn Iterator<Item = io::Result<Vec<u8>>>>> {
+fn bodies(
+    Send { bodies, file, lines, .. }: &mut Send,
+) -> anyhow::Result<Box<dyn Iterator<Item = io::Result<Vec<u8>>>>> {
     if !bodies.is_empty() {
         return Ok(Box::new(std::mem::take(bodies).into_iter().map(|body| Ok(body.into()))));
     }
     let mut input: Box<dyn BufRead> = match file {
-        Some(path) => Box::new(BufReader::new(File::open(&path).with_context(|| format!("cannot read {}", path.display()))?)),
+        Some(path) => Box::new(BufReader::new(
+            File::open(&path).with_context(|| format!("cannot read {}", path.display()))?,
+        )),
         None => Box::new(io::stdin().lock()),
     };
     if !*lines {
         let mut body = Vec::new();
-        return Ok(Box::new(std::iter::once(input.take(MESSAGE_BYTES_MAX + 1).read_to_end(&mut body).map(|_| body))));
+        return Ok(Box::new(std::iter::once(
+            input.take(MESSAGE_BYTES_MAX + 1).read_to_end(&mut body).map(|_| body),
+        )));
     }
     let lines = std::iter::from_fn(move || {
         let mut line = Vec::new();
@@ -212,7 +241,12 @@ fn bodies(Send { bodies, file, lines, .. }: &mut Send) -> anyhow::Result<Box<dyn
 
 async fn send(mut what: Send, client: &Client, json: bool) -> anyhow::Result<()> {
     let mut bodies = bodies(&mut what)?.peekable();
-    let model = Message { headers: what.headers.into_iter().collect(), priority: what.priority.into(), delay_ms: what.delay, ..Message::default() };
+    let model = Message {
+        headers: what.headers.into_iter().collect(),
+        priority: what.priority.into(),
+        delay_ms: what.delay,
+        ..Message::default()
+    };
     let (mut sent, mut duplicates) = (0, 0);
     while bodies.peek().is_some() {
         let (mut bulk, mut bytes) = (Vec::new(), 0);
@@ -221,9 +255,19 @@ async fn send(mut what: Send, client: &Client, json: bool) -> anyhow::Result<()>
             bulk.is_empty() || (bulk.len() < BULK_MESSAGES && bytes <= BULK_BYTES)
         }) {
             let (body, place) = (body?, sent + bulk.len() as u64);
-            ensure!(body.len() as u64 <= MESSAGE_BYTES_MAX, "no queue takes a message past {MESSAGE_BYTES_MAX} bytes");
-            let key = what.idempotency_key.as_ref().map(|key| if place == 0 { key.clone() } else { format!("{key}/{place}") });
-            bulk.push(Message { body: body.into(), idempotency_key: key.unwrap_or_default(), ..model.clone() });
+            ensure!(
+                body.len() as u64 <= MESSAGE_BYTES_MAX,
+                "no queue takes a message past {MESSAGE_BYTES_MAX} bytes"
+            );
+            let key = what
+                .idempotency_key
+                .as_ref()
+                .map(|key| if place == 0 { key.clone() } else { format!("{key}/{place}") });
+            bulk.push(Message {
+                body: body.into(),
+                idempotency_key: key.unwrap_or_default(),
+                ..model.clone()
+            });
         }
         let length = bulk.len() as u64;
         duplicates += match client.publish(&what.name, bulk).await {
@@ -232,7 +276,11 @@ async fn send(mut what: Send, client: &Client, json: bool) -> anyhow::Result<()>
         };
         sent += length;
     }
-    let dropped = if duplicates > 0 { format!(", and dropped {}", count(duplicates, "duplicate")) } else { String::new() };
+    let dropped = if duplicates > 0 {
+        format!(", and dropped {}", count(duplicates, "duplicate"))
+    } else {
+        String::new()
+    };
     let outcome = json!({"sent": sent - duplicates, "duplicates": duplicates});
     Ok(print_outcome(&outcome, json, format!("sent {}{dropped}", count(sent - duplicates, "message")))?)
 }

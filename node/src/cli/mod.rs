@@ -50,7 +50,14 @@ struct Arguments {
     #[arg(long, global = true, env = "QUAYSIDE_CA", value_name = "FILE", help_heading = "Cluster")]
     ca: Option<PathBuf>,
     /// The environment [default: the token's own, or else default]
-    #[arg(long, global = true, env = "QUAYSIDE_ENV", default_value = "", hide_default_value = true, help_heading = "Cluster")]
+    #[arg(
+        long,
+        global = true,
+        env = "QUAYSIDE_ENV",
+        default_value = "",
+        hide_default_value = true,
+        help_heading = "Cluster"
+    )]
     env: String,
     /// Print JSON
     #[arg(long, global = true)]

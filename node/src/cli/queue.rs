@@ -78,16 +78,19 @@ pub async fn run(verb: Verb, client: &Client, json: bool) -> anyhow::Result<()> 
     let env = String::new();
     let (deed, queue) = match verb {
         Verb::List(filter) => return list(filter, client, json).await,
-        Verb::Show { name } => return Ok(show(&client.get_queue(QueueRequest { env, queue: name }).await?, json)?),
+        Verb::Show { name } => {
+            return Ok(show(&client.get_queue(QueueRequest { env, queue: name }).await?, json)?);
+        }
         Verb::Purge(doomed) => return discard(doomed, false, client, json).await,
         Verb::Delete(doomed) => return discard(doomed, true, client, json).await,
         Verb::Messages(verb) => return messages::run(verb, client, json).await,
         Verb::Failed(listing) => return failed::list(listing, client, json).await,
         Verb::Replay(selection) => return failed::resolve(selection, true, client, json).await,
         Verb::Discard(selection) => return failed::resolve(selection, false, client, json).await,
-        Verb::Create { name, settings } => {
-            ("created", client.create_queue(CreateQueueRequest { env, spec: Some(settings.into_spec(name)) }).await?)
-        }
+        Verb::Create { name, settings } => (
+            "created",
+            client.create_queue(CreateQueueRequest { env, spec: Some(settings.into_spec(name)) }).await?,
+        ),
         Verb::Edit { name, reset, settings } => {
             let spec = Some(settings.into_spec(String::new()));
             ("updated", client.update_queue(UpdateQueueRequest { env, queue: name, spec, reset }).await?)
@@ -99,11 +102,28 @@ pub async fn run(verb: Verb, client: &Client, json: bool) -> anyhow::Result<()> 
     Ok(print_outcome(&queue, json, format!("queue {}: {deed}", queue.name))?)
 }
 
-async fn discard(Doomed { name, force }: Doomed, delete: bool, client: &Client, json: bool) -> anyhow::Result<()> {
+async fn discard(
+    Doomed { name, force }: Doomed,
+    delete: bool,
+    client: &Client,
+    json: bool,
+) -> anyhow::Result<()> {
     let request = DiscardRequest { queue: name.clone(), force, ..DiscardRequest::default() };
-    let (deed, gone) = if delete { ("deleted with", client.delete_queue(request).await?) } else { ("purged of", client.purge_queue(request).await?) };
-    let records = if gone.records > 0 { format!(", which held {}", count(gone.records, "record")) } else { String::new() };
-    Ok(print_outcome(&gone, json, format!("queue {name}: {deed} {}{records}", count(gone.messages, "message")))?)
+    let (deed, gone) = if delete {
+        ("deleted with", client.delete_queue(request).await?)
+    } else {
+        ("purged of", client.purge_queue(request).await?)
+    };
+    let records = if gone.records > 0 {
+        format!(", which held {}", count(gone.records, "record"))
+    } else {
+        String::new()
+    };
+    Ok(print_outcome(
+        &gone,
+        json,
+        format!("queue {name}: {deed} {}{records}", count(gone.messages, "message")),
+    )?)
 }
 
 async fn list(filter: Filter, client: &Client, json: bool) -> anyhow::Result<()> {
@@ -115,11 +135,24 @@ async fn list(filter: Filter, client: &Client, json: bool) -> anyhow::Result<()>
         status: filter.status.unwrap_or_default(),
         durable: (filter.durable || filter.transient).then_some(filter.durable),
     };
-    let header = ["NAME", "ENV", "TYPE", "STATUS", "LEADER", "TOTAL", "READY", "UNACKED", "DELAYED", "FAILED", "CONSUMERS"];
+    let header = [
+        "NAME",
+        "ENV",
+        "TYPE",
+        "STATUS",
+        "LEADER",
+        "TOTAL",
+        "READY",
+        "UNACKED",
+        "DELAYED",
+        "FAILED",
+        "CONSUMERS",
+    ];
     Ok(print_list(&client.list_queues(request).await?.queues, json, header, |queue| {
         let known = |text: String| if queue.leader.is_empty() { "-".into() } else { text };
         let counts = [queue.total, queue.ready, queue.unacked, queue.delayed, queue.failed, queue.consumers];
-        let [total, ready, unacked, delayed, failed, consumers] = counts.map(|count| known(count.to_string()));
+        let [total, ready, unacked, delayed, failed, consumers] =
+            counts.map(|count| known(count.to_string()));
         let kind = format!("{}{}", queue.r#type, if queue.durable { "" } else { ", transient" });
         let (leader, QueueInfo { name, env, status, .. }) = (known(queue.leader.clone()), queue.clone());
         [name, env, kind, status, leader, total, ready, unacked, delayed, failed, consumers]
@@ -131,13 +164,40 @@ fn show(queue: &QueueInfo, json: bool) -> io::Result<()> {
         return print_json(queue);
     }
     let (state, spec) = (json!(queue), json!(queue.spec));
-    let keys = ["env", "status", "leader", "voters", "learners", "total", "ready", "unacked", "delayed", "failed", "bytes", "consumers", "problems"];
+    let keys = [
+        "env",
+        "status",
+        "leader",
+        "voters",
+        "learners",
+        "total",
+        "ready",
+        "unacked",
+        "delayed",
+        "failed",
+        "bytes",
+        "consumers",
+        "problems",
+    ];
     let mut rows: Vec<_> = keys.map(|key| (key.to_owned(), &state[key])).into();
     let fields = |value| Value::as_object(value).into_iter().flatten();
-    rows.extend(fields(&spec).filter(|(key, _)| !["name", "webhook"].contains(&key.as_str())).map(|(key, value)| (key.clone(), value)));
-    rows.extend(fields(&spec["webhook"]).filter(|(key, _)| *key != "secret").map(|(key, value)| (format!("webhook.{key}"), value)));
+    rows.extend(
+        fields(&spec)
+            .filter(|(key, _)| !["name", "webhook"].contains(&key.as_str()))
+            .map(|(key, value)| (key.clone(), value)),
+    );
+    rows.extend(
+        fields(&spec["webhook"])
+            .filter(|(key, _)| *key != "secret")
+            .map(|(key, value)| (format!("webhook.{key}"), value)),
+    );
     print_list(&rows, false, ["QUEUE", &queue.name], |(key, value)| {
         let text = |value: &Value| value.as_str().map_or_else(|| value.to_string(), String::from);
-        [key.clone(), value.as_array().map_or_else(|| text(value), |items| items.iter().map(text).collect::<Vec<_>>().join(", "))]
+        [
+            key.clone(),
+            value
+                .as_array()
+                .map_or_else(|| text(value), |items| items.iter().map(text).collect::<Vec<_>>().join(", ")),
+        ]
     })
 }

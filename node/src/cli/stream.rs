@@ -34,7 +34,8 @@ fn cells(counts: Option<RecordCounts>) -> [String; 5] {
 
 async fn list(client: &Client, json: bool) -> anyhow::Result<()> {
     let streams = client.streams().await?;
-    let header = ["NAME", "STATUS", "READ", "INSERTED", "FILTERED", "FAILED", "DISCARDED", "TABLE", "DATABASE"];
+    let header =
+        ["NAME", "STATUS", "READ", "INSERTED", "FILTERED", "FAILED", "DISCARDED", "TABLE", "DATABASE"];
     print_list(&streams, json, header, |stream| {
         let ([read, inserted, filtered, failed, discarded], stream) = (cells(stream.records), stream.clone());
         [stream.name, stream.status, read, inserted, filtered, failed, discarded, stream.table, stream.sink]

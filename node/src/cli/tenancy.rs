@@ -106,29 +106,39 @@ pub async fn run(command: Command, client: &Client, json: bool) -> anyhow::Resul
     match command {
         Command::Env(verb) => run_env(verb, client, json).await,
         Command::Token(verb) => run_token(verb, client, json).await,
-        Command::Usage { month, scope: Scope { all_envs } } => {
-            print_usage(client.get_usage(GetUsageRequest { env, all_envs, month: month.unwrap_or_default() }).await?, json)
-        }
+        Command::Usage { month, scope: Scope { all_envs } } => print_usage(
+            client.get_usage(GetUsageRequest { env, all_envs, month: month.unwrap_or_default() }).await?,
+            json,
+        ),
         Command::Audit { mut from, scope: Scope { all_envs } } => {
             let mut entries = Vec::new();
-            while let page = client.list_audit(ListAuditRequest { env: env.clone(), all_envs, from }).await?.entries
+            while let page =
+                client.list_audit(ListAuditRequest { env: env.clone(), all_envs, from }).await?.entries
                 && let Some(last) = page.last()
             {
                 from = last.number + 1;
                 entries.extend(page);
             }
-            Ok(print_list(&entries, json, ["NUMBER", "TIME (UTC)", "TOKEN", "ENV", "ACTION", "TARGET", "DETAIL"], |entry| {
-                let AuditEntry { number, time_ms, token, env, action, target, detail } = entry.clone();
-                [number.to_string(), moment(time_ms), token, env, action, target, detail]
-            })?)
+            Ok(print_list(
+                &entries,
+                json,
+                ["NUMBER", "TIME (UTC)", "TOKEN", "ENV", "ACTION", "TARGET", "DETAIL"],
+                |entry| {
+                    let AuditEntry { number, time_ms, token, env, action, target, detail } = entry.clone();
+                    [number.to_string(), moment(time_ms), token, env, action, target, detail]
+                },
+            )?)
         }
     }
 }
 
 fn describe(tier: &Option<Tier>) -> String {
-    tier.as_ref().map_or_else(|| "none".into(), |Tier { name, monthly_limit, refuse }| {
-        format!("{name}, {} at {monthly_limit} a month", if *refuse { "refuses" } else { "warns" })
-    })
+    tier.as_ref().map_or_else(
+        || "none".into(),
+        |Tier { name, monthly_limit, refuse }| {
+            format!("{name}, {} at {monthly_limit} a month", if *refuse { "refuses" } else { "warns" })
+        },
+    )
 }
 
 fn print_usage(usage: GetUsageResponse, json: bool) -> anyhow::Result<()> {
@@ -142,7 +152,13 @@ fn print_usage(usage: GetUsageResponse, json: bool) -> anyhow::Result<()> {
         writeln!(stdout(), "{env}: {}", count(*total, "message"))?;
     }
     let reached = if usage.limit_reached { ". THE LIMIT IS REACHED" } else { "" };
-    writeln!(stdout(), "{}: {}. Tier: {}{reached}", usage.month, count(usage.total, "message"), describe(&usage.tier))?;
+    writeln!(
+        stdout(),
+        "{}: {}. Tier: {}{reached}",
+        usage.month,
+        count(usage.total, "message"),
+        describe(&usage.tier)
+    )?;
     if usage.queues_unanswered > 0 {
         eprintln!("These figures leave out {} with no leader", count(usage.queues_unanswered, "queue"));
     }
@@ -179,7 +195,8 @@ async fn run_env(verb: EnvVerb, client: &Client, json: bool) -> anyhow::Result<(
             print_outcome(&done, json, format!("messaging: {state}"))?;
         }
         EnvVerb::Tier { name, monthly_limit, refuse, scope: Scope { all_envs }, .. } => {
-            let tier = name.zip(monthly_limit).map(|(name, monthly_limit)| Tier { name, monthly_limit, refuse });
+            let tier =
+                name.zip(monthly_limit).map(|(name, monthly_limit)| Tier { name, monthly_limit, refuse });
             let sentence = format!("tier: {}", describe(&tier));
             print_outcome(&client.set_tier(SetTierRequest { env, all_envs, tier }).await?, json, sentence)?;
         }
@@ -191,18 +208,28 @@ async fn run_token(verb: TokenVerb, client: &Client, json: bool) -> anyhow::Resu
     let env = String::new();
     let (id, active) = match verb {
         TokenVerb::Create { description, role, scope: Scope { all_envs } } => {
-            let created = client.create_token(CreateTokenRequest { env, all_envs, description, role }).await?;
+            let created =
+                client.create_token(CreateTokenRequest { env, all_envs, description, role }).await?;
             if let Some(token) = created.token.as_ref().filter(|_| !json) {
                 eprintln!("Token {} is shown only this once:", token.id);
             }
             return Ok(print_outcome(&created, json, created.secret.clone())?);
         }
         TokenVerb::List { search, role, active, scope: Scope { all_envs } } => {
-            let request = ListTokensRequest { env, all_envs, search: search.unwrap_or_default(), role: role.unwrap_or_default(), active };
+            let request = ListTokensRequest {
+                env,
+                all_envs,
+                search: search.unwrap_or_default(),
+                role: role.unwrap_or_default(),
+                active,
+            };
             let header = ["ID", "ENV", "ROLE", "STATUS", "CREATED (UTC)", "DESCRIPTION"];
             return Ok(print_list(&client.list_tokens(request).await?.tokens, json, header, |token| {
                 let Token { id, description, env, role, active, created_ms } = token.clone();
-                let (env, status) = (if env.is_empty() { "(all)".into() } else { env }, if active { "active" } else { "inactive" });
+                let (env, status) = (
+                    if env.is_empty() { "(all)".into() } else { env },
+                    if active { "active" } else { "inactive" },
+                );
                 [id, env, role, status.into(), moment(created_ms), description]
             })?);
         }
@@ -210,5 +237,9 @@ async fn run_token(verb: TokenVerb, client: &Client, json: bool) -> anyhow::Resu
         TokenVerb::Activate { id } => (id, true),
     };
     let token = client.set_token_active(SetTokenActiveRequest { id, active }).await?;
-    Ok(print_outcome(&token, json, format!("token {}: {}", token.id, if active { "active" } else { "inactive" }))?)
+    Ok(print_outcome(
+        &token,
+        json,
+        format!("token {}: {}", token.id, if active { "active" } else { "inactive" }),
+    )?)
 }

@@ -40,8 +40,13 @@ impl Node {
     }
 
     /// Returns the catalog's revision after it.
-    pub async fn change(self: &Arc<Node>, change: Option<Change>, audit: Vec<AuditEntry>) -> Result<u64, Refusal> {
-        self.submit(CATALOG, vec![command::Kind::Catalog(Box::new(CatalogCommand { change, audit })).into()]).await
+    pub async fn change(
+        self: &Arc<Node>,
+        change: Option<Change>,
+        audit: Vec<AuditEntry>,
+    ) -> Result<u64, Refusal> {
+        self.submit(CATALOG, vec![command::Kind::Catalog(Box::new(CatalogCommand { change, audit })).into()])
+            .await
     }
 
     /// Waits for as long as the group has no leader. `None` if it is deleted.

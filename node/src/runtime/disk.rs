@@ -37,7 +37,10 @@ impl Disk {
                         store.engine().reclaim();
                     }
                 };
-                thread::Builder::new().name("reclaimer".into()).spawn_scoped(scope, reclaim).expect("a thread");
+                thread::Builder::new()
+                    .name("reclaimer".into())
+                    .spawn_scoped(scope, reclaim)
+                    .expect("a thread");
                 write(store, &queued, reads, &node).unwrap_or_else(|error| node.fail(error));
             });
         };

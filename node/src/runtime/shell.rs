@@ -38,7 +38,8 @@ impl Shell {
             Spawn::Parser(_) => (None, Some(Worker::for_sink(&node, address))),
             _ => (None, None),
         };
-        let poster = if let Spawn::Webhook(webhook) = &machine { Some(Poster::new(webhook.plan())) } else { None };
+        let poster =
+            if let Spawn::Webhook(webhook) = &machine { Some(Poster::new(webhook.plan())) } else { None };
         let cx = Context::new(node.store, node.boot, node.limits, rand::random());
         Shell { node, address, machine, cx, flush_queued: false, timer: None, source, sink, poster }
     }

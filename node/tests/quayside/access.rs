@@ -63,15 +63,25 @@ fn calls(env: &str, token_id: &str) -> Vec<(&'static str, &'static [&'static str
 fn attempt(cluster: &Cluster, token: &str, env: &str, call: &str, request: &Value) -> (u16, String) {
     let call = if request.is_null() { format!("{call}?env={env}") } else { call.to_owned() };
     let mut command = curl(cluster, &call);
-    let printed = quayside_test_cluster::stdout_of(command.args(["--oauth2-bearer", token, "-d", &request.to_string()]));
+    let printed = quayside_test_cluster::stdout_of(command.args([
+        "--oauth2-bearer",
+        token,
+        "-d",
+        &request.to_string(),
+    ]));
     (printed[printed.len() - 3..].parse().unwrap(), printed)
 }
 
 #[test]
 fn each_call_is_open_to_exactly_its_roles_and_shows_nothing_of_another_environment() {
     let pool = DescriptorPool::decode(quayside_protocol::DESCRIPTORS).unwrap();
-    let defined = pool.services().flat_map(|it| it.methods().map(|method| format!("{}/{}", it.name(), method.name())).collect::<Vec<_>>());
-    let tested = calls("", "").into_iter().filter(|(_, _, request)| !request.is_null()).map(|(call, ..)| call.to_owned());
+    let defined = pool.services().flat_map(|it| {
+        it.methods().map(|method| format!("{}/{}", it.name(), method.name())).collect::<Vec<_>>()
+    });
+    let tested = calls("", "")
+        .into_iter()
+        .filter(|(_, _, request)| !request.is_null())
+        .map(|(call, ..)| call.to_owned());
     assert_eq!(defined.collect::<BTreeSet<_>>(), tested.collect());
 
     let (_folder, cluster) = cluster(1);
@@ -80,12 +90,16 @@ fn each_call_is_open_to_exactly_its_roles_and_shows_nothing_of_another_environme
         for command in ["queue create q", "queue create spare", &format!("queue send q {env}")] {
             run(&cluster, 0, &format!("{command} --env {env}"));
         }
-        run(&cluster, 0, &format!("token create {env} --role admin --env {env}"))["token"]["id"].as_str().unwrap().to_owned()
+        run(&cluster, 0, &format!("token create {env} --role admin --env {env}"))["token"]["id"]
+            .as_str()
+            .unwrap()
+            .to_owned()
     });
     let theirs = || [run(&cluster, 0, "audit --env theirs"), run(&cluster, 0, "queue list --env theirs")];
     let before = theirs();
     for role in ["read-only", "messaging", "admin"] {
-        let token = run(&cluster, 0, &format!("token create tester --role {role} --env ours"))["secret"].clone();
+        let token =
+            run(&cluster, 0, &format!("token create tester --role {role} --env ours"))["secret"].clone();
         let token = token.as_str().unwrap();
         for (call, roles, request) in calls("ours", &own_id) {
             let (status, text) = attempt(&cluster, token, "ours", call, &request);
@@ -93,15 +107,26 @@ fn each_call_is_open_to_exactly_its_roles_and_shows_nothing_of_another_environme
             assert!(if roles.contains(&role) { is_served } else { status == 403 }, "{role}, {call}: {text}");
             assert!(!text.contains("theirs"), "{role}, {call}: {text}");
             assert_eq!(attempt(&cluster, "qs_guess", "ours", call, &request).0, 401, "{call}");
-            if request.get("env").is_some() && call.contains("/List") || call.contains("Usage") || call.contains("CreateToken") {
+            if request.get("env").is_some() && call.contains("/List")
+                || call.contains("Usage")
+                || call.contains("CreateToken")
+            {
                 let mut wider = request;
                 wider["all_envs"] = true.into();
-                assert!(matches!(attempt(&cluster, token, "ours", call, &wider).0, 400 | 403), "{role}, {call} for all");
+                assert!(
+                    matches!(attempt(&cluster, token, "ours", call, &wider).0, 400 | 403),
+                    "{role}, {call} for all"
+                );
             }
         }
-        for (call, _, request) in calls("theirs", &foreign_id).into_iter().filter(|(call, ..)| !call.contains("ListEnv")) {
+        for (call, _, request) in
+            calls("theirs", &foreign_id).into_iter().filter(|(call, ..)| !call.contains("ListEnv"))
+        {
             let (status, text) = attempt(&cluster, token, "theirs", call, &request);
-            assert!(status == 403 || text.contains("no token has that id"), "{role}, {call} elsewhere: {text}");
+            assert!(
+                status == 403 || text.contains("no token has that id"),
+                "{role}, {call} elsewhere: {text}"
+            );
         }
     }
     assert_eq!(theirs(), before);
@@ -112,5 +137,9 @@ fn an_environments_admin_cannot_declare_a_stream_on_the_nodes_files() {
     let (_folder, cluster) = cluster(1);
     let token = run(&cluster, 0, "token create tenant --role admin")["secret"].clone();
     std::fs::write(cluster.dir.join("s.toml"), stream_spec("s", "sqlite:w.db")).unwrap();
-    crate::assert_says(cluster.command(0, &["apply", "s.toml", "--token", token.as_str().unwrap()]), 1, "cannot declare a stream");
+    crate::assert_says(
+        cluster.command(0, &["apply", "s.toml", "--token", token.as_str().unwrap()]),
+        1,
+        "cannot declare a stream",
+    );
 }

@@ -94,7 +94,7 @@ fn a_wrong_declaration_names_its_fault_and_changes_nothing() {
         ("[stream.sink]", "[stream.parser]\ndelimeter = ';'\n[stream.sink]", "delimiter"),
         ("'feed'", "'orders'", "twice"),
         ("'feed'", "''", "cannot name"),
-        ("name = 'orders'", "name = 'orders'\nreplicas = 0", "line 3"),
+        ("name = 'orders'", "name = 'orders'\nreplicas = -1", "line 3"),
     ] {
         fs::write(cluster.dir.join("bad.toml"), good.replace(from, to)).unwrap();
         assert_says(cluster.command(0, &["apply", "bad.toml"]), 1, complaint);

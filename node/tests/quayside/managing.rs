@@ -26,7 +26,8 @@ fn a_queue_is_edited_duplicated_purged_and_deleted() {
     assert_eq!(run(&cluster, 1, "queue delete a")["messages"], 1);
     assert_says(typed(&cluster, 2, "queue send a 4"), 1, "no queue");
     assert_eq!(run(&cluster, 2, "queue create a")["total"], 0);
-    let actions = ["queue create", "queue update", "queue create", "queue purge", "queue delete", "queue create"];
+    let actions =
+        ["queue create", "queue update", "queue create", "queue purge", "queue delete", "queue create"];
     assert_eq!(column(&run(&cluster, 0, "audit"), "action"), actions);
 }
 
@@ -34,7 +35,12 @@ fn a_queue_is_edited_duplicated_purged_and_deleted() {
 fn queues_are_found_by_any_part_of_their_name_and_by_their_kind() {
     let (_folder, cluster) = cluster(1);
     run(&cluster, 0, "env create test");
-    for queue in ["Orders-2027", "old-orders --type classic", "cache7 --type classic --transient --max-messages 1", "orders --env test"] {
+    for queue in [
+        "Orders-2027",
+        "old-orders --type classic",
+        "cache7 --type classic --transient --max-messages 1",
+        "orders --env test",
+    ] {
         run(&cluster, 0, &format!("queue create {queue}"));
     }
     run(&cluster, 0, "queue send cache7 x");
@@ -56,7 +62,10 @@ async fn an_auto_delete_queue_goes_with_its_last_consumer_but_not_with_a_get() {
     let (_folder, cluster) = cluster(3);
     run(&cluster, 0, "queue create a --auto-delete");
     run(&cluster, 0, "queue get a");
-    let (first, second) = (client(&cluster, 1).consume("a", 1).await.unwrap(), client(&cluster, 2).consume("a", 1).await.unwrap());
+    let (first, second) = (
+        client(&cluster, 1).consume("a", 1).await.unwrap(),
+        client(&cluster, 2).consume("a", 1).await.unwrap(),
+    );
     cluster.wait_for(0, "queue", |queue| queue["consumers"] == 2);
     first.finish().await.unwrap();
     cluster.wait_for(0, "queue", |queue| queue["consumers"] == 1);
@@ -74,7 +83,8 @@ fn a_transient_queue_outlives_any_one_node_but_not_all() {
     let left = |cluster: &_, names: &[&str]| {
         wait_for("the queues", || {
             let list = quayside_test_cluster::Cluster::json(cluster, 0, &["queue", "list"])?;
-            (column(&list, "name") == names && list.as_array()?.iter().all(|queue| queue["ready"] == 1)).then_some(())
+            (column(&list, "name") == names && list.as_array()?.iter().all(|queue| queue["ready"] == 1))
+                .then_some(())
         })
     };
     for node in 0..3 {

@@ -19,12 +19,20 @@ async fn deactivating_a_token_ends_its_open_calls_on_other_nodes() {
     run(&cluster, 1, &format!("token deactivate {id}"));
     assert!(consumer.receive().await.unwrap_err().to_string().contains("deactivated"));
     assert!(app.publish("a", Vec::new()).await.unwrap_err().to_string().contains("deactivated"));
-    assert_eq!(column(&run(&cluster, 0, "token list --search billing --active false --role messaging"), "id"), [id]);
+    assert_eq!(
+        column(&run(&cluster, 0, "token list --search billing --active false --role messaging"), "id"),
+        [id]
+    );
     run(&cluster, 1, &format!("token activate {id}"));
     app.publish("a", Vec::new()).await.unwrap();
 
-    let mut shown = format!("{}{}", run(&cluster, 0, "token list"), run(&cluster, 0, "audit --all-envs")).into_bytes();
-    for path in fs::read_dir(cluster.data(0).join("store/rocksdb")).unwrap().map(|file| file.unwrap().path()).chain([cluster.log(0)]) {
+    let mut shown =
+        format!("{}{}", run(&cluster, 0, "token list"), run(&cluster, 0, "audit --all-envs")).into_bytes();
+    for path in fs::read_dir(cluster.data(0).join("store/rocksdb"))
+        .unwrap()
+        .map(|file| file.unwrap().path())
+        .chain([cluster.log(0)])
+    {
         shown.extend(fs::read(path).unwrap_or_default());
     }
     let shown = String::from_utf8_lossy(&shown);
@@ -35,7 +43,11 @@ async fn deactivating_a_token_ends_its_open_calls_on_other_nodes() {
 fn the_last_admin_token_cannot_be_deactivated() {
     let (_folder, cluster) = cluster(1);
     let tokens = run(&cluster, 0, "token list");
-    assert_says(typed(&cluster, 0, &format!("token deactivate {}", column(&tokens, "id")[0])), 1, "last admin token");
+    assert_says(
+        typed(&cluster, 0, &format!("token deactivate {}", column(&tokens, "id")[0])),
+        1,
+        "last admin token",
+    );
 }
 
 #[test]
@@ -46,7 +58,9 @@ fn a_node_that_is_out_of_touch_stops_honouring_tokens_for_data() {
     cluster.restart(0);
     wait_for("the node", || cluster.json(0, &["queue", "create", "a", "--type", "classic"]));
     (1..3).for_each(|node| cluster.kill(node));
-    wait_for("a refusal", || outcome(typed(&cluster, 0, "queue send absent x")).1.contains("out of touch").then_some(()));
+    wait_for("a refusal", || {
+        outcome(typed(&cluster, 0, "queue send absent x")).1.contains("out of touch").then_some(())
+    });
     assert_says(typed(&cluster, 0, "queue browse a"), 1, "out of touch");
     assert_eq!(column(&run(&cluster, 0, "node list"), "status"), ["up", "down", "down"]);
 }
@@ -78,14 +92,19 @@ fn usage_outlives_its_queue_and_a_tier_refuses_only_if_set_to() {
     let (_folder, cluster) = cluster(3);
     run(&cluster, 0, "env create test");
     run(&cluster, 0, "env tier small --monthly-limit 3");
-    for line in ["create a", "create b", "create a --env test", "send a 1 2", "send a 1 --env test", "delete a"] {
+    for line in
+        ["create a", "create b", "create a --env test", "send a 1 2", "send a 1 --env test", "delete a"]
+    {
         run(&cluster, 1, &format!("queue {line}"));
     }
     assert_eq!(run(&cluster, 2, "usage")["limit_reached"], false);
     run(&cluster, 1, "queue send b 3 4");
     run(&cluster, 1, "queue send b 5");
     let usage = run(&cluster, 2, "usage");
-    assert_eq!((&usage["total"], &usage["limit_reached"], &usage["tier"]["name"]), (&json!(5), &json!(true), &json!("small")));
+    assert_eq!(
+        (&usage["total"], &usage["limit_reached"], &usage["tier"]["name"]),
+        (&json!(5), &json!(true), &json!("small"))
+    );
     assert_eq!(usage["days"].as_array().unwrap().last().unwrap()["running_total"], 5);
     assert_eq!(run(&cluster, 2, "usage --all-envs")["environments"], json!({"default": 5, "test": 1}));
     let past = run(&cluster, 2, "usage --month 2024-02");

@@ -26,7 +26,8 @@ impl Endpoint {
     /// The body says how to answer.
     async fn answer(&self, request: Request<hyper::body::Incoming>) -> StatusCode {
         let (head, body) = request.into_parts();
-        let body = String::from_utf8(http_body_util::BodyExt::collect(body).await.unwrap().to_bytes().into()).unwrap();
+        let body = String::from_utf8(http_body_util::BodyExt::collect(body).await.unwrap().to_bytes().into())
+            .unwrap();
         self.posts.lock().unwrap().push((head.headers.clone(), body.clone()));
         match (body.as_str(), head.headers["quayside-attempt"] == "1") {
             ("hang", true) => std::future::pending().await,
@@ -41,16 +42,25 @@ impl Endpoint {
     }
 
     async fn start() -> (Arc<Endpoint>, String) {
-        let (endpoint, listener) = (Arc::new(Endpoint::default()), tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap());
-        let (url, served) = (format!("http://{}/hidden-path", listener.local_addr().unwrap()), endpoint.clone());
+        let (endpoint, listener) =
+            (Arc::new(Endpoint::default()), tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap());
+        let (url, served) =
+            (format!("http://{}/hidden-path", listener.local_addr().unwrap()), endpoint.clone());
         tokio::spawn(async move {
             while let Ok((socket, _)) = listener.accept().await {
                 let served = served.clone();
                 let service = service_fn(move |request| {
                     let served = served.clone();
-                    async move { axum::http::Response::builder().status(served.answer(request).await).body(String::new()) }
+                    async move {
+                        axum::http::Response::builder()
+                            .status(served.answer(request).await)
+                            .body(String::new())
+                    }
                 });
-                tokio::spawn(hyper::server::conn::http1::Builder::new().serve_connection(TokioIo::new(socket), service));
+                tokio::spawn(
+                    hyper::server::conn::http1::Builder::new()
+                        .serve_connection(TokioIo::new(socket), service),
+                );
             }
         });
         (endpoint, url)
@@ -71,17 +81,28 @@ async fn posts_are_signed_bounded_and_retried_until_a_2xx() {
     assert!((2..=3).contains(&endpoint.most_open.load(SeqCst)));
 
     let posts = endpoint.posts.lock().unwrap().clone();
-    let ids_of = |wanted| posts.iter().filter(|(_, body)| body == wanted).map(|(headers, _)| &headers["webhook-id"]).collect::<Vec<_>>();
+    let ids_of = |wanted| {
+        posts
+            .iter()
+            .filter(|(_, body)| body == wanted)
+            .map(|(headers, _)| &headers["webhook-id"])
+            .collect::<Vec<_>>()
+    };
     assert_eq!(["1", "hang", "flaky", "moved"].map(|body| ids_of(body).len()), [1, 2, 2, 3]);
     assert!(ids_of("flaky")[0] == ids_of("flaky")[1] && ids_of("flaky")[0] != ids_of("hang")[0]);
     for (headers, body) in &posts {
         let text = |name: &str| headers[name].to_str().unwrap();
         let signed = format!("{}.{}.{body}", text("webhook-id"), text("webhook-timestamp"));
-        let signature = BASE64_STANDARD.decode(text("webhook-signature").strip_prefix("v1,").unwrap()).unwrap();
-        hmac::verify(&hmac::Key::new(hmac::HMAC_SHA256, SECRET.as_bytes()), signed.as_bytes(), &signature).unwrap();
+        let signature =
+            BASE64_STANDARD.decode(text("webhook-signature").strip_prefix("v1,").unwrap()).unwrap();
+        hmac::verify(&hmac::Key::new(hmac::HMAC_SHA256, SECRET.as_bytes()), signed.as_bytes(), &signature)
+            .unwrap();
         assert_eq!(text("content-type"), "text/plain");
     }
-    shown.extend([failed, run(&cluster, 0, "queue edit a --webhook-concurrency 1"), run(&cluster, 0, "audit")].map(|it| it.to_string()));
+    shown.extend(
+        [failed, run(&cluster, 0, "queue edit a --webhook-concurrency 1"), run(&cluster, 0, "audit")]
+            .map(|it| it.to_string()),
+    );
     shown.extend((0..3).map(|node| std::fs::read_to_string(cluster.log(node)).unwrap()));
     assert!(!shown.contains("hidden-path") && !shown.contains(SECRET), "{shown}");
     run(&cluster, 1, "queue send a after-the-edit");

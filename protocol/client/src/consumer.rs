@@ -32,7 +32,14 @@ impl Consumer {
         requests: UnboundedSender<ConsumeRequest>,
         responses: Streaming<ConsumeResponse>,
     ) -> Consumer {
-        Consumer { requests, responses, received: Vec::new(), settles_sent: 0, settles_committed: 0, lapsed: (0, 0) }
+        Consumer {
+            requests,
+            responses,
+            received: Vec::new(),
+            settles_sent: 0,
+            settles_committed: 0,
+            lapsed: (0, 0),
+        }
     }
 
     /// Waits for at least one message. Nothing is lost if the wait is cancelled.

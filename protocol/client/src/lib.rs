@@ -102,7 +102,8 @@ impl Client {
     }
 
     pub async fn consume(&self, queue: &str, prefetch: u32) -> Result<Consumer, Error> {
-        let subscribe = v1::Subscribe { env: self.env.clone(), queue: queue.to_owned(), prefetch, receipts: false };
+        let subscribe =
+            v1::Subscribe { env: self.env.clone(), queue: queue.to_owned(), prefetch, receipts: false };
         let (requests, stream) = consumer::requests(subscribe);
         Ok(Consumer::new(requests, self.queues.clone().consume(stream).await?.into_inner()))
     }
@@ -127,13 +128,19 @@ impl Client {
 
     /// One page of a stream's runs. An empty one is the last.
     pub async fn runs(&self, stream: &str, from: u64) -> Result<Vec<v1::Run>, Error> {
-        Ok(self.list_runs(v1::ListRunsRequest { stream: stream.to_owned(), from, ..Default::default() }).await?.runs)
+        Ok(self
+            .list_runs(v1::ListRunsRequest { stream: stream.to_owned(), from, ..Default::default() })
+            .await?
+            .runs)
     }
 }
 
 fn parts(mut start: v1::PublishRequest) -> impl tokio_stream::Stream<Item = v1::PublishPart> {
     let mut body = std::mem::take(&mut start.messages[0].body);
     let first = v1::PublishPart { start: Some(start), body_bytes: body.len() as u64, ..Default::default() };
-    let rest = std::iter::from_fn(move || (!body.is_empty()).then(|| body.split_to(PART_BYTES.min(body.len()))));
-    tokio_stream::iter(std::iter::once(first).chain(rest.map(|body| v1::PublishPart { body, ..Default::default() })))
+    let rest =
+        std::iter::from_fn(move || (!body.is_empty()).then(|| body.split_to(PART_BYTES.min(body.len()))));
+    tokio_stream::iter(
+        std::iter::once(first).chain(rest.map(|body| v1::PublishPart { body, ..Default::default() })),
+    )
 }

@@ -36,7 +36,9 @@ pub fn open(folder: &Path) -> Result<Store<RocksEngine>, Error> {
     } else {
         // Opening for writes would discard the part of a damaged WAL that follows the damage.
         let db = DB::open_cf_descriptors_read_only(&options, &db_path, options::families(), false);
-        Store::open(RocksEngine { db: db.map_err(open_error)?, receipt, deletions: Mutex::default() })?.into_engine().receipt
+        Store::open(RocksEngine { db: db.map_err(open_error)?, receipt, deletions: Mutex::default() })?
+            .into_engine()
+            .receipt
     };
     let db = DB::open_cf_descriptors(&options, &db_path, options::families()).map_err(open_error)?;
     Store::open(RocksEngine { db, receipt, deletions: Mutex::default() })

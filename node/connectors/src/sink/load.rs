@@ -135,7 +135,13 @@ fn choose_ledger(
         if !again {
             let (inserted, filtered, failed) = (inserted.count(), filtered.count(), failed.count());
             let read = inserted + filtered + failed;
-            return Ok(LoadStart::AlreadyLoaded(RecordCounts { read, inserted, filtered, failed, discarded: 0 }));
+            return Ok(LoadStart::AlreadyLoaded(RecordCounts {
+                read,
+                inserted,
+                filtered,
+                failed,
+                discarded: 0,
+            }));
         }
         return start_afresh(database, table, source, attempt.count() + 1);
     }

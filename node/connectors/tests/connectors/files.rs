@@ -133,6 +133,9 @@ fn prints_the_first_row_in_the_type_that_the_last_one_needs() {
     let path = folder.path().join("a.csv");
     let printed = print_records(&path, &settings(&[]), &mut out, |record| failed.push(record.line)).unwrap();
     assert!(out.starts_with(b"{\"id\":\"0\",\"name\":\"row 0\"}\n"));
-    assert_eq!(printed.counts, RecordCounts { read: 80_002, inserted: 80_001, filtered: 0, failed: 1, discarded: 0 });
+    assert_eq!(
+        printed.counts,
+        RecordCounts { read: 80_002, inserted: 80_001, filtered: 0, failed: 1, discarded: 0 }
+    );
     assert_eq!(failed, [80_002]);
 }
