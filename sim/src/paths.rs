@@ -52,6 +52,7 @@ pub enum Path {
     SettingsChanged,
     RetryDelayed,
     AckTimedOut,
+    TimedOutBetweenPieces,
     MessageExpired,
     DeliveryLimitReached,
     ConsumerPoisoned,

@@ -67,6 +67,26 @@ fn a_consumer_that_let_deliveries_time_out_is_soon_served_again() {
 }
 
 #[test]
+fn a_message_that_times_out_between_its_pieces_spoils_no_other() {
+    let reached = (0..8).map(|seed| {
+        let outcome = play(&format!(
+            r#"seed = {seed}
+            duration = "5s"
+            limits = "tiny"
+            network_latency = "30ms"
+            [[app]]
+            consumers = 2
+            rate = 4
+            burst = 10
+            message_bytes = 3000
+            queue = {{ name = "q", ack_timeout_ms = 200, delivery_limit = 1 }}"#
+        ));
+        outcome.paths.count(Path::TimedOutBetweenPieces)
+    });
+    assert!(reached.sum::<u64>() > 0);
+}
+
+#[test]
 fn an_app_that_could_never_finish_is_refused() {
     for (app, complaint) in [
         (r#"consumers = 0, queue = { name = "q" }"#, "it needs a consumer"),

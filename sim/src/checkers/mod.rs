@@ -16,7 +16,7 @@ use quayside_core::catalog::Catalog;
 use quayside_core::group::{Group, Service};
 use quayside_core::replica::{Image, Replica, Roster};
 use quayside_core::{CATALOG, Context, GroupId, Spawn, StoreId};
-use quayside_protocol::internal::{Frame, ToGroup, frame, to_group};
+use quayside_protocol::internal::{Frame, ToGroup, ToRouter, frame, to_group, to_router};
 use quayside_storage::Op;
 use quayside_storage::keys::GroupRecord;
 use raft::eraftpb::MessageType;
@@ -150,6 +150,12 @@ impl Watch {
     }
 
     pub fn sent(&mut self, frame: &Frame, paths: &mut Paths) -> Checked {
+        if let Some(frame::Body::ToRouter(ToRouter { body: Some(to_router::Body::Deliver(it)), .. })) =
+            &frame.body
+        {
+            let from = it.from.unwrap_or_default();
+            paths.reach_if(Path::TimedOutBetweenPieces, from.part > 0 && it.parcels[0].number != from.number);
+        }
         let Some(frame::Body::ToGroup(ToGroup { body: Some(body) })) = &frame.body else { return Ok(()) };
         match body {
             to_group::Body::Raft(message) => {

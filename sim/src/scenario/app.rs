@@ -106,13 +106,15 @@ impl AppLoad {
         edit(&mut queue, rng);
         let consumers = if hooked { pick(rng, &[0, 0, 1]) } else { rng.random_range(0..=3) };
         let chores = [Chore::Browse, Chore::Replay, Chore::Discard, Chore::Purge, Chore::Edit, Chore::Delete];
+        // Large messages are few, and may time out on their way.
+        let message_bytes = pick(rng, &[0, 40, 400, 1500]);
         AppLoad {
             publishers: rng.random_range(1..=3),
             consumers,
             getters: if consumers == 0 && !hooked { 2 } else { pick(rng, &[0, 1]) },
-            rate: pick(rng, &[1.0, 6.0, 15.0]),
+            rate: if message_bytes > 1000 { 4.0 } else { pick(rng, &[1.0, 6.0, 15.0]) },
             burst: pick(rng, &[1, 3, 12]),
-            message_bytes: pick(rng, &[0, 40, 400]),
+            message_bytes,
             prefetch: pick(rng, &[1, 5, 100]),
             priorities: pick(rng, &[1, 3, 256]),
             delay: Duration::from_millis(pick(rng, &[0, 200, 4000])),
