@@ -131,7 +131,7 @@ impl Workload for App {
                 if port.is_ending() {
                     port.cluster.endpoints.troubles.clear();
                 }
-                self.keeper.turn(&mut self.shared, port)
+                self.keeper.turn(&self.shared, port)
             }
         };
         port.wake_after(pause_us, token);

@@ -15,14 +15,15 @@ const NAME: &str = "a transient queue lasts as long as its nodes";
 
 #[derive(Default)]
 pub struct Transience {
-    /// By queue: the nodes that have had a replica, and have run, since before it first applied an entry.
+    /// By queue: the nodes that have had a replica, and have run, since it was placed.
     survivors: BTreeMap<GroupId, Vec<Life>>,
     /// By queue: each node that has had a replica.
     homes: BTreeMap<GroupId, BTreeSet<usize>>,
     /// By queue: when all those were first seen down.
     doomed_us: BTreeMap<GroupId, u64>,
-    /// The queue at the last look.
+    /// The queue and the running nodes at the last look.
     present: Option<GroupId>,
+    running: Vec<Life>,
 }
 
 impl Transience {
@@ -37,11 +38,11 @@ impl Transience {
                 !cluster.touch_was_lost && cluster.life(life.node) == Some(*life) && is_member(life)
             });
         }
-        let Some(group) = group else { return };
-        if cluster.watch.committed(group) == 0 {
-            let lives = members.iter().filter_map(|&node| cluster.life(node));
-            self.survivors.insert(group, lives.collect());
-        }
+        let running = (0..cluster.nodes.len()).filter_map(|node| cluster.life(node)).collect();
+        let mut ran = std::mem::replace(&mut self.running, running);
+        let Some(group) = group.filter(|_| !members.is_empty()) else { return };
+        ran.retain(|life| members.contains(&life.node));
+        self.survivors.entry(group).or_insert(ran);
         let homes = self.homes.entry(group).or_default();
         homes.extend(members);
         if homes.iter().all(|&node| cluster.life(node).is_none()) && claims.has_confirmed(group, 0) {
