@@ -3,7 +3,8 @@
 //! A write-ahead log that lost its end looks just like one that a power cut tore, but only the second is
 //! harmless. So writes are numbered, and after each fsync the number goes to a receipt outside the log,
 //! before anyone is told. Data older than its receipt has lost a write that may have been acknowledged.
-//! Each write also deletes the number of the one before, so a gap in the middle leaves two numbers behind.
+//! Each write also deletes the number of the one before, so a gap in the middle leaves two numbers behind,
+//! and one at the start takes the format version with it.
 
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
@@ -21,9 +22,8 @@ impl<E: Engine> Store<E> {
     /// Writes nothing, so it can judge an engine that was opened read-only.
     pub fn open(engine: E) -> Result<Store<E>, Error> {
         let store = Store { engine, serial: AtomicU64::new(0) };
-        if let Some(version) = store.get(keys::format())? {
-            checkpoint::check_version(&version)?;
-        }
+        let version = store.get(keys::format())?;
+        version.as_deref().map(checkpoint::check_version).transpose()?;
         let serial = match store.scan(&Scan::all(Family::State, keys::serials()))?.as_slice() {
             [] => 0,
             [(key, _)] => keys::number(key),
@@ -31,6 +31,9 @@ impl<E: Engine> Store<E> {
                 return Err(Error::Damaged(format!("writes after number {} are missing", keys::number(key))));
             }
         };
+        if serial > 0 && version.is_none() {
+            return Err(Error::Damaged("its first writes are missing".into()));
+        }
         let receipt = store.engine.read_receipt()?;
         if serial < receipt {
             return Err(Error::Damaged(format!(

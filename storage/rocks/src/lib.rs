@@ -1,5 +1,6 @@
 //! The storage engine on RocksDB. Its folder holds `rocksdb/` and the file `receipt`.
 
+mod manifest;
 mod options;
 mod receipt;
 mod reclaim;
@@ -36,11 +37,12 @@ pub fn open(folder: &Path) -> Result<Store<RocksEngine>, Error> {
     } else {
         // Opening for writes would discard the part of a damaged WAL that follows the damage.
         let db = DB::open_cf_descriptors_read_only(&options, &db_path, options::families(), false);
-        Store::open(RocksEngine { db: db.map_err(open_error)?, receipt, deletions: Mutex::default() })?
-            .into_engine()
-            .receipt
+        let db = db.map_err(open_error)?;
+        manifest::check(&db)?;
+        Store::open(RocksEngine { db, receipt, deletions: Mutex::default() })?.into_engine().receipt
     };
     let db = DB::open_cf_descriptors(&options, &db_path, options::families()).map_err(open_error)?;
+    manifest::note(&db)?;
     Store::open(RocksEngine { db, receipt, deletions: Mutex::default() })
 }
 

@@ -20,9 +20,9 @@ fn value(index: u64) -> Bytes {
     vec![index as u8; 2000].into()
 }
 
-/// Half of the entries end up in a table file, and half in the write-ahead log.
+/// Half of the entries end up in table files, and half in the write-ahead log.
 fn fill(folder: &Path) {
-    for indexes in [0..ENTRIES / 2, ENTRIES / 2..ENTRIES] {
+    for indexes in [0..ENTRIES / 3, ENTRIES / 3..ENTRIES / 2, ENTRIES / 2..ENTRIES] {
         let store = quayside_rocks::open(folder).unwrap();
         for index in indexes {
             store.commit(vec![Op::Put(Family::Log, KEYS.entry(index), value(index))], true).unwrap();
@@ -43,7 +43,10 @@ fn damage_to_any_file_is_noticed_or_loses_nothing() {
     for (path, bytes) in whole.iter().filter(|(_, bytes)| !bytes.is_empty()) {
         let places = [0, bytes.len() / 3, bytes.len() - 1];
         let flipped = places.map(|at| Some([&bytes[..at], &[bytes[at] ^ 4], &bytes[at + 1..]].concat()));
-        let truncated = places.map(|at| Some(bytes[..at].to_vec()));
+        // Each record of the manifest names files, and its end may be cut off unnoticed.
+        let is_manifest = path.to_string_lossy().contains("MANIFEST");
+        let cuts = places.into_iter().chain((0..bytes.len()).step_by(11).filter(|_| is_manifest));
+        let truncated = cuts.map(|at| Some(bytes[..at].to_vec()));
         for (case, damaged) in flipped.into_iter().chain(truncated).chain([None]).enumerate() {
             fs::remove_dir_all(folder.path().join("rocksdb")).unwrap();
             fs::create_dir(folder.path().join("rocksdb")).unwrap();
