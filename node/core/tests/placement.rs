@@ -17,6 +17,7 @@ fn declaration(rng: &mut Rng) -> Declare {
     let url = if rng.random() { "sqlite:/a" } else { "postgres://a" }.into();
     let sink = Some(SinkSpec { url, ..SinkSpec::default() });
     let request = ApplyRequest {
+        env: quayside_core::catalog::DEFAULT_ENV.into(),
         queues: vec![QueueSpec { name: format!("q{name}"), replicas, ..QueueSpec::default() }],
         streams: vec![StreamSpec { name: format!("s{name}"), replicas, sink, ..StreamSpec::default() }],
         ..ApplyRequest::default()
