@@ -6,7 +6,7 @@ use bytes::Bytes;
 use prost::Message;
 use quayside_core::group::{Group, Service};
 use quayside_core::replica::{Image, Replica, Roster};
-use quayside_protocol::internal::LogEntry;
+use quayside_protocol::internal::{LogEntry, Proposal, command, step};
 use quayside_storage::{Engine, checkpoint};
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
@@ -40,9 +40,21 @@ impl Canon {
         FIRST_INDEX - 1 + self.entries.len() as u64
     }
 
-    pub fn forget_after(&mut self, index: u64) {
-        self.entries.truncate((index + 1 - FIRST_INDEX) as usize);
+    /// Returns how many messages were published in the entries that go.
+    pub fn forget_after(&mut self, index: u64) -> u64 {
         self.states.split_off(&(index + 1));
+        let lost = self.entries.drain((index + 1 - FIRST_INDEX) as usize..);
+        let proposals =
+            lost.filter_map(|(_, entry)| Proposal::decode(LogEntry::decode(entry).ok()?.data).ok());
+        let commands = proposals.flat_map(|it| it.steps).flat_map(|step| match step.kind {
+            Some(step::Kind::Submit(submit)) => submit.commands,
+            _ => Vec::new(),
+        });
+        let counts = commands.map(|command| match command.kind {
+            Some(command::Kind::Publish(publish)) => u64::from(publish.count),
+            _ => 0,
+        });
+        counts.sum()
     }
 
     /// Called when a replica has applied more. Returns the hash of its state, if that was compared.

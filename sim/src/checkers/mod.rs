@@ -46,6 +46,8 @@ pub struct Watch {
     /// The transient queues whose lone replica has lost the end of its log.
     pub forgetful: BTreeSet<GroupId>,
     canons: BTreeMap<GroupId, Canon>,
+    /// At most this many went with those ends.
+    forgotten_messages: u64,
     transient: BTreeSet<GroupId>,
     leaders: leaders::Leaders,
     votes: votes::Votes,
@@ -99,7 +101,7 @@ impl Watch {
             && canon.roster.voters.keys().eq([&replica.id()])
             && last < canon.last()
         {
-            canon.forget_after(last);
+            self.forgotten_messages += canon.forget_after(last);
             self.replay.forget_after(group, last);
             self.forgetful.insert(group);
             paths.reach(Path::TransientForgot);

@@ -22,6 +22,8 @@ pub(super) fn check_deleted(cluster: &Cluster) -> Checked {
         taken += trail::follow(group, cluster)?.taken.len() as u64;
     }
     let counted: u64 = cluster.watch.catalog.past_usage.values().map(|usage| total(usage, 0..u32::MAX)).sum();
-    require!(NAME, counted == taken, "deleted queues took in {taken} messages, and {counted} are counted");
+    // A lone transient replica may have reported its count, and then lost the end of its log.
+    let is_right = (taken..=taken + cluster.watch.forgotten_messages).contains(&counted);
+    require!(NAME, is_right, "deleted queues took in {taken} messages, and {counted} are counted");
     Ok(())
 }
