@@ -134,6 +134,13 @@ pub async fn backlog(binary: &Path) -> anyhow::Result<()> {
     Ok(())
 }
 
+async fn await_leaders(client: &Client, started: Instant) -> anyhow::Result<()> {
+    while client.queues().await?.iter().any(|queue| queue.leader.is_empty()) {
+        ensure!(started.elapsed().as_secs() < 120, "some queues find no leader");
+    }
+    Ok(())
+}
+
 pub async fn many_queues(binary: &Path) -> anyhow::Result<()> {
     let rig = Rig::start(binary)?;
     let (client, spec) =
@@ -144,14 +151,12 @@ pub async fn many_queues(binary: &Path) -> anyhow::Result<()> {
         let create = |number| {
             client.create_queue(CreateQueueRequest { spec: Some(spec(number)), ..Default::default() })
         };
-        let created: Vec<_> =
+        let _: Vec<_> =
             stream::iter(first..first + 1000).map(create).buffer_unordered(at_once).try_collect().await?;
-        ensure!(
-            created.iter().all(|queue| !queue.leader.is_empty()),
-            "a queue was declared, but has no leader"
-        );
+        let declared = started.elapsed();
+        await_leaders(client, started).await?;
         println!(
-            "1,000 quorum queues, each by a call that waits for its leader, {at_once} at once: {:.2?}",
+            "1,000 quorum queues, {at_once} at once: declared in {declared:.2?}, and all listed with a leader in {:.2?}",
             started.elapsed()
         );
         sleep(Duration::from_secs(3)).await;
@@ -160,9 +165,7 @@ pub async fn many_queues(binary: &Path) -> anyhow::Result<()> {
     client
         .apply(ApplyRequest { queues: (2000..9999).map(spec).collect(), ..ApplyRequest::default() })
         .await?;
-    while client.queues().await?.iter().any(|queue| queue.leader.is_empty()) {
-        ensure!(started.elapsed().as_secs() < 120, "some queues find no leader");
-    }
+    await_leaders(client, started).await?;
     println!("8,000 more in one apply, until each has a leader: {:.2?}", started.elapsed());
     sleep(Duration::from_secs(10)).await;
     let used = || {

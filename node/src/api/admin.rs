@@ -30,6 +30,10 @@ impl Call {
         let name = spec.name.clone();
         let request = ApplyRequest { env: env.clone(), queues: vec![spec], ..ApplyRequest::default() };
         self.declare(request, latest, [(name.clone(), expected)].into()).await?;
+        if expected == 0 {
+            // Whatever is sent to it next waits for its first election, so this need not.
+            return Ok(Response::new(listings::declared(&*self.queue(&env, &name)?)));
+        }
         self.show_queue(&env, &name).await
     }
 }

@@ -52,23 +52,31 @@ pub async fn queues(
     Ok(infos)
 }
 
-pub async fn queue_info(node: &Arc<Node>, queue: &QueueRecord, catalog: &Catalog) -> QueueInfo {
-    let names = |stores: Vec<StoreId>| stores.into_iter().map(|store| name_of(catalog, store)).collect();
+/// All that the catalog knows, with the counts of an empty queue.
+pub fn declared(queue: &QueueRecord) -> QueueInfo {
     let spec = specs::shown(&rules::with_defaults(&queue.spec.clone().unwrap_or_default()));
-    let info = QueueInfo {
+    QueueInfo {
         name: spec.name.clone(),
         env: queue.env.clone(),
         r#type: spec.r#type.clone(),
         durable: !spec.transient,
         stream: queue.stream.is_some(),
+        status: "idle".into(),
+        spec: Some(spec),
         ..QueueInfo::default()
-    };
+    }
+}
+
+pub async fn queue_info(node: &Arc<Node>, queue: &QueueRecord, catalog: &Catalog) -> QueueInfo {
+    let names = |stores: Vec<StoreId>| stores.into_iter().map(|store| name_of(catalog, store)).collect();
+    let info = declared(queue);
     let Some(answer) = ask(node, queue.group, Question::Status(true)).await else {
         let voters = names(catalog::members(queue).map(|member| member.store).collect());
-        return QueueInfo { voters, status: "unavailable".into(), spec: Some(spec), ..info };
+        return QueueInfo { voters, status: "unavailable".into(), ..info };
     };
     let status = answer.status.unwrap_or_default();
     let QueueStatus { ready, unacked, delayed, failed, consumers, messages: total, bytes, .. } = status;
+    let spec = info.spec.clone().unwrap_or_default();
     let is_at = |count, limit| limit > 0 && count >= limit;
     let word = match consumers {
         _ if !info.stream && !tenants::is_messaging_on(&catalog.tenants, &queue.env) => "off",
@@ -83,7 +91,6 @@ pub async fn queue_info(node: &Arc<Node>, queue: &QueueRecord, catalog: &Catalog
         learners: names(answer.learners),
         status: word.into(),
         problems: problems(&status),
-        spec: Some(spec),
         ready,
         unacked,
         delayed,

@@ -119,7 +119,7 @@ impl Engine for RocksEngine {
     }
 
     fn reclaim(&self) {
-        let deleted = self.deletions().to_look_at();
+        let deleted = self.deletions().take_news();
         if reclaim::compact(&self.db, self.family(Family::Log), &deleted) {
             self.deletions().forget(&deleted);
         }

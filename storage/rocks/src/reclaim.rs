@@ -34,7 +34,7 @@ impl Deletions {
     }
 
     /// The deleted ranges, if there are new ones and the store has been quiet since the last call.
-    pub fn to_look_at(&mut self) -> Vec<Range<Key>> {
+    pub fn take_news(&mut self) -> Vec<Range<Key>> {
         if std::mem::take(&mut self.written_bytes) > BUSY_BYTES || !std::mem::take(&mut self.has_new) {
             return Vec::new();
         }

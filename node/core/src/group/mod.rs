@@ -14,7 +14,7 @@ use std::collections::BTreeMap;
 use bytes::Bytes;
 use prost::Message;
 use quayside_protocol::internal::{
-    Intent, Proposal, Reason, Settings, Settled, Submit, catalog_command, command, step, to_group,
+    Intent, Proposal, Reason, Settings, Settled, Submit, catalog_command, command, step, to_group, to_router,
 };
 use quayside_storage::{Error, Op, checkpoint};
 use raft::eraftpb::Entry;
@@ -124,6 +124,11 @@ impl<S: Service> Group<S> {
             let desk = self.desk.insert(Desk::new(host, cx));
             for (store, boot) in std::mem::take(&mut self.seekers) {
                 desk.hello(store, boot, host);
+            }
+            if self.sessions.all().next().is_none() {
+                for peer in self.replica.peers().up() {
+                    host.reply(peer.node.store, peer.boot, to_router::Body::Started(true), cx);
+                }
             }
             self.push_own_commands(cx);
         }

@@ -183,6 +183,7 @@ impl Replica {
     ) -> Option<to_group::Body> {
         match body {
             to_group::Body::Raft(message) => self.step(from, message),
+            to_group::Body::Founded(_) => self.hasten_first_election(),
             to_group::Body::Sleep(sleep) => self.receive_sleep(&sleep),
             to_group::Body::TransferChunk(chunk) => self.receive_chunk(chunk, cx),
             to_group::Body::TransferAck(ack) => self.receive_transfer_ack(&ack, cx),

@@ -67,12 +67,21 @@ impl Replica {
             self.node.campaign().expect("a voter may campaign");
             return;
         }
+        if let Some(&first) =
+            self.roster.voters.keys().next().filter(|_| self.term() <= 1 && self.pace.election_ticks == 0)
+        {
+            self.send(first, to_group::Body::Founded(true), cx);
+        }
         let least = cx.limits.election_ticks;
         if self.node.raft.election_elapsed == 0 || self.pace.election_ticks == 0 {
             self.pace.election_ticks = cx.rng.random_range(least..2 * least);
         }
         self.node.raft.set_randomized_election_timeout(self.pace.election_ticks);
         self.node.tick();
+    }
+
+    pub(super) fn hasten_first_election(&mut self) {
+        self.pace.next_tick_ms.take_if(|_| self.node.raft.term <= 1);
     }
 
     fn tick_leader(&mut self, cx: &mut Context) {

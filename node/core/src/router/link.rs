@@ -131,6 +131,7 @@ impl Link {
             Some(to_router::Body::Welcome(welcome)) if message.term >= self.term => {
                 self.welcome(from, message.term, welcome, cx);
             }
+            Some(to_router::Body::Started(_)) => self.greeted = false,
             Some(to_router::Body::Applied(applied)) if applied.session == self.session => {
                 self.confirm(applied, cx)
             }
