@@ -30,7 +30,7 @@ fn assert_all_land(cluster: &Cluster, url: &str) {
         cluster.wait_for(0, "stream", |stream| inserted(stream) >= MILLION && stream["status"] == "ready");
     assert_eq!(
         stream["records"],
-        serde_json::json!({"read": MILLION, "inserted": MILLION, "filtered": 0, "failed": 0})
+        serde_json::json!({"read": MILLION, "inserted": MILLION, "filtered": 0, "failed": 0, "discarded": 0})
     );
     assert_each_trade_once(url, MILLION);
 }

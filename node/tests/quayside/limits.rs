@@ -47,8 +47,8 @@ async fn an_oversized_request_is_refused_from_its_declared_length() {
     let said = stdout_of(grpc.args(["--oauth2-bearer", &cluster.token, "--data-binary", "@prefix"]));
     assert!(said.contains("grpc-status: 11"), "{said}");
 
-    let large = Message { body: vec![0; 33 << 20].into(), ..Message::default() };
-    let error = client(&cluster, 0).publish("orders", vec![large]).await.unwrap_err();
+    let large = Message { body: vec![0; 17 << 20].into(), ..Message::default() };
+    let error = client(&cluster, 0).publish("orders", vec![large; 2]).await.unwrap_err();
     assert!(error.to_string().contains("32 MiB"), "{error}");
 }
 
