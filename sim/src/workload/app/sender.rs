@@ -13,7 +13,7 @@ use crate::cluster::Cluster;
 use crate::history::{Fate, MessageKey, require};
 use crate::paths::Path;
 use crate::workload::publisher::message;
-use crate::workload::{Connection, Port, is_sound};
+use crate::workload::{Connection, Port};
 use crate::{Checked, SECOND};
 
 const UNANSWERED_MAX: usize = 32;
@@ -146,8 +146,8 @@ impl Client for Sender {
         Ok(())
     }
 
-    fn awaits(&self, cluster: &Cluster) -> Option<&'static str> {
-        (!self.unanswered.is_empty() && self.connection.is_some_and(|it| is_sound(it, cluster)))
-            .then_some("a publish")
+    /// Also on a broken connection, since its keyed messages are yet to be sent again.
+    fn awaits(&self, _: &Cluster) -> Option<&'static str> {
+        (!self.unanswered.is_empty() && self.connection.is_some()).then_some("a publish")
     }
 }
