@@ -1,7 +1,7 @@
 //! Which losses the guarantees are meant to withstand.
 
 use quayside_core::{CATALOG, GroupId, StoreId};
-use quayside_protocol::internal::Intent;
+use quayside_protocol::internal::{Intent, Member};
 use quayside_storage::keys::GroupRecord;
 use quayside_storage::{Store, checkpoint};
 
@@ -29,10 +29,11 @@ pub fn is_rebuilding(cluster: &Cluster) -> bool {
 pub fn can_spare(nodes: &[usize], cluster: &Cluster) -> bool {
     let catalog = &cluster.watch.catalog;
     let leaves = |store| nodes.iter().any(|&node| cluster.nodes[node].store == Some(store));
-    let survives = |group: GroupId, intent: &Intent, placed: bool| {
+    let survives = |group: GroupId, intent: &Intent, placed: bool, leaving: &[Member]| {
         let Some(roster) = cluster.watch.roster(group) else { return false };
         if !(placed && roster.is_settled() && roster.intent_version() == intent.version) {
-            let intended = intent.voters.iter().map(|member| member.store);
+            // The founders are in no roster until the group has committed something.
+            let intended = intent.voters.iter().chain(leaving).map(|member| member.store);
             return !roster.members().map(|(_, store)| store).chain(intended).any(leaves);
         }
         let staying = roster.voters.values().filter(|&&store| !leaves(store) && !is_lost(store, cluster));
@@ -45,13 +46,12 @@ pub fn can_spare(nodes: &[usize], cluster: &Cluster) -> bool {
     let growing = catalog.nodes.len() < 3 || !nodes.iter().all(|&node| admitted(&cluster.nodes[node]));
     !catalog.queues.is_empty()
         && !growing
-        && survives(CATALOG, &catalog.intent(), true)
+        && survives(CATALOG, &catalog.intent(), true, &[])
         && catalog.queues.values().all(|queue| {
             let wanted =
                 queue.spec.as_ref().map_or(0, |spec| spec.replicas as usize).min(catalog.nodes.len());
-            queue
-                .intent
-                .as_ref()
-                .is_some_and(|intent| survives(queue.group, intent, intent.voters.len() == wanted))
+            queue.intent.as_ref().is_some_and(|intent| {
+                survives(queue.group, intent, intent.voters.len() == wanted, &queue.leaving)
+            })
         })
 }

@@ -93,7 +93,7 @@ impl Port<'_> {
 
     fn connect(&mut self, group: GroupId) -> Option<Connection> {
         let lives = (0..self.cluster.nodes.len()).filter_map(|node| self.cluster.life(node));
-        let lives: Vec<_> = lives.filter(|life| !self.cluster.nodes[life.node].ailments.given_up).collect();
+        let lives: Vec<_> = lives.filter(|life| takes_clients(life.node, self.cluster)).collect();
         let life = *lives.choose(&mut self.cluster.rng)?;
         *self.connections += 1;
         let client = FIRST_OUTSIDE_CLIENT + (*self.connections << WORKLOAD_BITS) + self.workload as u64;
@@ -127,6 +127,12 @@ impl Port<'_> {
     fn request(&mut self, Connection { life, client, group }: Connection, request: Request) {
         self.cluster.tell(life, Address::Router, Event::Request(client, group, request));
     }
+}
+
+/// As the API does, a node refuses clients until the cluster has admitted it.
+fn takes_clients(node: usize, cluster: &Cluster) -> bool {
+    let node = &cluster.nodes[node];
+    !node.ailments.given_up && node.store.and_then(|store| cluster.watch.catalog.node(store)).is_some()
 }
 
 fn is_sound(connection: Connection, cluster: &Cluster) -> bool {

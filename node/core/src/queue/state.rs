@@ -59,6 +59,10 @@ fn place(packed: &Bytes, entry: &Applying) -> Result<Place, Refusal> {
     Ok(Place { entry: entry.index, offset: offset as u32, length: packed.len() as u32 })
 }
 
+fn deleted() -> Refusal {
+    refusal(Reason::NotFound, "the queue has been deleted")
+}
+
 fn no_consumer() -> Refusal {
     refusal(Reason::NotHeld, "the consumer has ended")
 }
@@ -95,8 +99,10 @@ impl QueueState {
     ) -> Result<u64, Refusal> {
         use command::Kind;
         match command {
+            // It may have lost the end of its log, so no answer of its would hold.
+            _ if self.closed == Some(Closure::NodesWereDown) => return Err(deleted()),
             Kind::Publish(_) | Kind::Chunk(_) | Kind::Subscribe(_) if self.closed.is_some() => {
-                return Err(refusal(Reason::NotFound, "the queue has been deleted"));
+                return Err(deleted());
             }
             Kind::Publish(publish) => return self.publish(from, publish, entry),
             Kind::Chunk(chunk) => self.add_chunk(from, &chunk, entry)?,
@@ -117,7 +123,8 @@ impl QueueState {
             Kind::Purge(_) => return Ok(self.purge(entry)),
             Kind::Resolve(resolve) => return Ok(self.resolve(&resolve, entry)),
             Kind::Close(asked) => {
-                self.closed.get_or_insert(if asked { Closure::Asked } else { Closure::NodesWereDown });
+                self.closed =
+                    if asked { self.closed.or(Some(Closure::Asked)) } else { Some(Closure::NodesWereDown) };
                 return Ok(self.index.live_count);
             }
             Kind::Configure(settings) => self.configure(*settings),

@@ -2,7 +2,7 @@
 
 use quayside_core::queue::Standing::{Delayed, Failed, Held, Ready};
 use quayside_core::queue::numbers_of;
-use quayside_protocol::internal::{Resolve, command::Kind};
+use quayside_protocol::internal::{Reason, Resolve, command::Kind};
 use quayside_protocol::v1::Verdict;
 
 use super::{Cause, Move, Rule, Step, Trail};
@@ -66,6 +66,16 @@ fn check_result(step: &Step, trail: &Trail) -> Checked {
         return Ok(());
     };
     match kind {
+        Kind::Close(false) => {}
+        _ if trail.outlived_its_nodes => {
+            let is_gone = result.as_ref().is_err_and(|refusal| refusal.reason() == Reason::NotFound);
+            require!(
+                NAME,
+                is_gone && moved == 0,
+                "a queue that may have lost its log's end answered {result:?}"
+            );
+            return Ok(());
+        }
         Kind::Settle(settle) => {
             let named: u64 = settle.numbers.iter().map(|numbers| numbers.end - numbers.start).sum();
             require!(NAME, result.is_ok() == (named == moved), "{moved} of {named} were settled: {result:?}");

@@ -62,6 +62,7 @@ pub struct Trail {
     /// Whether an operator closed it, if it has closed by a command.
     pub closed_as_asked: Option<bool>,
     pub lost_all_consumers: bool,
+    outlived_its_nodes: bool,
     pub paths: Paths,
     spec: QueueSpec,
     /// In the order of subscribing.

@@ -44,6 +44,7 @@ impl Spy {
         let has_consumers = |trail: &Trail| trail.consumers.iter().any(|(_, it)| !it.is_get);
         let had_consumers = has_consumers(&self.trail);
         self.trail.consumers.retain(|&(holder, _)| match &step.cause {
+            Cause::Command(_, _, Err(_)) => true,
             Cause::Command(from, Kind::Cancel(id) | Kind::Finish(id), _) => holder != (*from, *id),
             Cause::Command(from, Kind::Detach(detach), _) => holder != (*from, detach.consumer),
             Cause::SessionEnded(store) => holder.0 != *store,
@@ -72,6 +73,7 @@ impl Spy {
     fn note_command(&mut self, step: &Step) {
         let (Cause::Command(from, kind, result), trail) = (&step.cause, &mut self.trail) else { return };
         match (kind, result) {
+            _ if trail.outlived_its_nodes => {}
             (Kind::Chunk(chunk), Ok(_)) => {
                 let upload = self.uploads.entry(*from).or_default();
                 upload.truncate(if chunk.part == 0 { 0 } else { upload.len() });
@@ -99,7 +101,10 @@ impl Spy {
                 trail.settings_revision = settings.revision;
                 trail.spec = settings.spec.clone().unwrap_or_default();
             }
-            (Kind::Close(asked), _) => drop(trail.closed_as_asked.get_or_insert(*asked)),
+            (Kind::Close(asked), _) => {
+                trail.closed_as_asked.get_or_insert(*asked);
+                trail.outlived_its_nodes = !asked;
+            }
             _ => {}
         }
     }
