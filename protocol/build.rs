@@ -18,7 +18,7 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
         config.boxed(format!(".quayside.internal.Command.kind.{rare}"));
     }
     config.type_attribute(".quayside.v1", "#[derive(serde::Serialize)]");
-    for read in ["QueueSpec", "Webhook"] {
+    for read in ["QueueSpec", "Webhook", "ExchangeSpec", "Binding"] {
         let attributes = "#[derive(serde::Deserialize)] #[serde(default, deny_unknown_fields)]";
         config.type_attribute(format!(".quayside.v1.{read}"), attributes);
     }

@@ -19,6 +19,10 @@ pub struct Config {
     pub data: PathBuf,
     pub api_listen: SocketAddr,
     pub peer_listen: SocketAddr,
+    /// It has the API's TLS.
+    pub amqp_listen: SocketAddr,
+    /// Lets AMQP clients on loopback in as guest / guest, with all rights.
+    pub allow_guest: bool,
     /// Where other nodes reach this one, if not at `peer_listen`.
     pub peer_address: Option<String>,
     pub seeds: Vec<String>,
@@ -58,6 +62,8 @@ impl Default for Config {
             data: "quayside-data".into(),
             api_listen: ([127, 0, 0, 1], 7400).into(),
             peer_listen: ([127, 0, 0, 1], 7401).into(),
+            amqp_listen: ([127, 0, 0, 1], 5672).into(),
+            allow_guest: false,
             peer_address: None,
             seeds: Vec::new(),
             secret_file: None,
@@ -146,13 +152,14 @@ impl Config {
             "a node with seeds needs [peer_tls], or secret_file: a file with the same random text on each node"
         );
         ensure!(self.token_grace_s > 0, "token_grace_s must be 1 or more");
-        for (port, address, has_tls) in [
-            ("api", self.api_listen, self.api_tls.is_some()),
-            ("peer", self.peer_listen, self.peer_tls.is_some()),
+        for (port, address, tls, has_tls) in [
+            ("api", self.api_listen, "api_tls", self.api_tls.is_some()),
+            ("amqp", self.amqp_listen, "api_tls", self.api_tls.is_some()),
+            ("peer", self.peer_listen, "peer_tls", self.peer_tls.is_some()),
         ] {
             ensure!(
                 has_tls || self.allow_unencrypted || address.ip().to_canonical().is_loopback(),
-                "{port}_listen is {address}, which is beyond loopback, so it needs [{port}_tls] (see `quayside tls`), \
+                "{port}_listen is {address}, which is beyond loopback, so it needs [{tls}] (see `quayside tls`), \
                  or else allow_unencrypted = true"
             );
         }

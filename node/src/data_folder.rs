@@ -107,6 +107,7 @@ impl DataFolder {
             }
         };
         let settings = Settings {
+            read_traits: quayside_amqp::fields::read_traits,
             name: config.name.clone(),
             address: config.address(),
             seeds: config.seeds.clone(),

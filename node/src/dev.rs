@@ -16,7 +16,7 @@ use rustix::process::{Pid, Signal, kill_process};
 use serde_json::json;
 use tokio::process::{Child, Command};
 
-use crate::config::Config;
+use crate::config::{Config, read_toml};
 use crate::data_folder::{TOKEN_FILE, random_secret, write_private};
 use crate::serve::stop_signal;
 
@@ -32,7 +32,7 @@ struct Process {
     child: Child,
 }
 
-pub async fn dev(nodes: u16, dir: &Path) -> anyhow::Result<()> {
+pub async fn dev(nodes: u16, dir: &Path, allow_guest: bool) -> anyhow::Result<()> {
     fs::create_dir_all(dir).with_context(|| format!("cannot make {}", dir.display()))?;
     let dir = dir.canonicalize()?;
     let lock = File::open(&dir)?;
@@ -43,8 +43,10 @@ pub async fn dev(nodes: u16, dir: &Path) -> anyhow::Result<()> {
     }
     let mut stopped = std::pin::pin!(stop_signal()?);
     let mut claims = Vec::new();
-    let mut processes =
-        configure(nodes, &dir, &mut claims)?.into_iter().map(start).collect::<anyhow::Result<Vec<_>>>()?;
+    let mut processes = configure(nodes, &dir, allow_guest, &mut claims)?
+        .into_iter()
+        .map(start)
+        .collect::<anyhow::Result<Vec<_>>>()?;
     let result = tokio::select! {
         () = &mut stopped => Ok(()),
         result = run(&mut processes, &summary_path) => result,
@@ -61,7 +63,12 @@ fn reserve(port: u16) -> std::io::Result<(SocketAddr, UnixListener)> {
 }
 
 /// Returns the paths of the nodes' files. A folder that has them starts its cluster again.
-fn configure(nodes: u16, dir: &Path, claims: &mut Vec<UnixListener>) -> anyhow::Result<Vec<PathBuf>> {
+fn configure(
+    nodes: u16,
+    dir: &Path,
+    allow_guest: bool,
+    claims: &mut Vec<UnixListener>,
+) -> anyhow::Result<Vec<PathBuf>> {
     let path_of = |number: u16| dir.join(format!("n{number}.toml"));
     let (paths, present): (Vec<_>, _) =
         ((1..=nodes).map(path_of).collect(), (1..).take_while(|&n| path_of(n).exists()).count());
@@ -71,13 +78,19 @@ fn configure(nodes: u16, dir: &Path, claims: &mut Vec<UnixListener>) -> anyhow::
             "{} holds a cluster of {present} nodes; give --nodes {present}",
             dir.display()
         );
+        for path in &paths {
+            let (config, _): (Config, _) = read_toml(path)?;
+            if config.allow_guest != allow_guest {
+                fs::write(path, toml::to_string(&Config { allow_guest, ..config })?)?;
+            }
+        }
         return Ok(paths);
     }
     let candidates = (0..10_000).filter_map(|_| reserve(rand::random_range(PORTS)).ok());
     let addresses: Vec<_>;
-    (addresses, *claims) = candidates.take(2 * paths.len()).unzip();
-    ensure!(addresses.len() == 2 * paths.len(), "too few loopback ports are free");
-    let (api, peer) = addresses.split_at(paths.len());
+    (addresses, *claims) = candidates.take(3 * paths.len()).unzip();
+    ensure!(addresses.len() == 3 * paths.len(), "too few loopback ports are free");
+    let [api, peer, amqp] = [0, 1, 2].map(|kind| &addresses[kind * paths.len()..][..paths.len()]);
     write_private(&dir.join("cluster.secret"), &random_secret())?;
     let others = (1..=nodes).map(|number| format!("n{number}").into());
     let private_files: Vec<PathBuf> = others.chain(["cluster.json".into()]).collect();
@@ -88,6 +101,8 @@ fn configure(nodes: u16, dir: &Path, claims: &mut Vec<UnixListener>) -> anyhow::
             name,
             api_listen: api[place],
             peer_listen: peer[place],
+            amqp_listen: amqp[place],
+            allow_guest,
             seeds: peer.iter().map(SocketAddr::to_string).collect(),
             secret_file: Some("cluster.secret".into()),
             private_files: private_files.clone(),
@@ -112,12 +127,19 @@ async fn run(processes: &mut [Process], summary_path: &Path) -> anyhow::Result<(
     let token = tokio::time::timeout(START_LIMIT, wait_until_ready(processes)).await;
     let token = token.context("the cluster did not form; see the nodes' logs")??;
     let nodes = processes.iter().map(|Process { config, config_path, child, .. }| {
-        json!({"name": config.name, "pid": child.id(), "url": url(config), "config": config_path})
+        let amqp_port = config.amqp_listen.port();
+        json!({"name": config.name, "pid": child.id(), "url": url(config), "amqp_port": amqp_port, "config": config_path})
     });
     let summary = json!({"token": token, "nodes": nodes.collect::<Vec<_>>()});
     write_private(summary_path, &format!("{summary:#}\n"))?;
     for Process { config, log_path, .. } in processes.iter() {
-        println!("{}  {}  log: {}", config.name, url(config), log_path.display());
+        println!(
+            "{}  {}  amqp://{}  log: {}",
+            config.name,
+            url(config),
+            config.amqp_listen,
+            log_path.display()
+        );
     }
     println!("The cluster is ready, and its token is in {}. Ctrl-C stops it.", summary_path.display());
     let exits = processes.iter_mut().map(|process| async {

@@ -10,7 +10,7 @@ use quayside_storage::Error;
 use tokio::net::TcpListener;
 use tokio::signal::unix::{SignalKind, signal};
 
-use crate::api;
+use crate::api::{self, AmqpPort};
 use crate::config::Config;
 use crate::data_folder::DataFolder;
 use crate::peer::{Credentials, Links};
@@ -37,12 +37,15 @@ async fn bind(address: SocketAddr, key: &str) -> anyhow::Result<TcpListener> {
 
 pub async fn serve(config: Config) -> anyhow::Result<()> {
     let (secret, limits) = (config.secret()?, Limits::default());
-    let api_tls = config.api_tls.as_ref().map(tls::for_clients).transpose().context("api_tls")?;
+    let for_clients =
+        |protocols| config.api_tls.as_ref().map(|it| tls::for_clients(it, protocols)).transpose();
+    let (api_tls, amqp_tls) = (for_clients(&["h2", "http/1.1"]).context("api_tls")?, for_clients(&[])?);
     let peer_tls = config.peer_tls.as_ref().map(tls::Mutual::new).transpose().context("peer_tls")?;
     raise_open_files();
     let folder = DataFolder::lock(&config.data)?;
     let api_listener = bind(config.api_listen, "api_listen").await?;
     let peer_listener = bind(config.peer_listen, "peer_listen").await?;
+    let amqp_listener = bind(config.amqp_listen, "amqp_listen").await?;
     let (store, booted) = folder.recover(&config, &limits)?;
     let stopped = stop_signal()?;
 
@@ -50,10 +53,17 @@ pub async fn serve(config: Config) -> anyhow::Result<()> {
     let own = OwnFiles::new(config.private_files.iter().chain([&folder.path]).cloned());
     let node = Node::start(store, booted, limits, Some(links.clone()), StreamWorkshop(own.clone()));
     tokio::spawn(links.listen(peer_listener, node.clone()));
-    let scheme = if api_tls.is_some() { "https" } else { "http" };
-    tracing::info!("node {} serves {scheme}://{}", config.name, api_listener.local_addr()?);
+    let secure = if api_tls.is_some() { "s" } else { "" };
+    tracing::info!("node {} serves http{secure}://{}", config.name, api_listener.local_addr()?);
+    tracing::info!("AMQP clients reach it at amqp{secure}://{}", amqp_listener.local_addr()?);
+    let amqp = AmqpPort {
+        listener: amqp_listener.into_std()?,
+        tls: amqp_tls,
+        takes_plain: config.allow_unencrypted,
+        allow_guest: config.allow_guest,
+    };
     let token_grace = Duration::from_secs(config.token_grace_s.into());
-    let api = api::start(api_listener.into_std()?, api_tls, node.clone(), own, token_grace);
+    let api = api::start(api_listener.into_std()?, api_tls, amqp, node.clone(), own, token_grace);
 
     let result = tokio::select! {
         () = stopped => Ok(()),

@@ -8,6 +8,7 @@ use quayside_protocol::internal::{Identity, NodeRecord};
 use quayside_storage::keys::{self, GroupRecord};
 use quayside_storage::{Engine, Error, Family, Scan, Store, checkpoint};
 
+use crate::envelope::ReadTraits;
 use crate::founding::{Joiner, put_identity};
 use crate::group::Group;
 use crate::liveness::Liveness;
@@ -28,6 +29,7 @@ pub struct Settings {
     pub new_store: StoreId,
     /// Used only if the store is new.
     pub new_token_hash: Bytes,
+    pub read_traits: ReadTraits,
 }
 
 pub struct Booted {
@@ -43,7 +45,7 @@ pub fn identity<E: Engine>(store: &Store<E>) -> Result<Option<Identity>, Error> 
 }
 
 pub fn recover<E: Engine>(store: &Store<E>, settings: Settings, limits: &Limits) -> Result<Booted, Error> {
-    let Settings { name, address, seeds, may_found, new_store, new_token_hash } = settings;
+    let Settings { name, address, seeds, may_found, new_store, new_token_hash, read_traits } = settings;
     let new = Identity { store: new_store, token_hash: new_token_hash, ..Identity::default() };
     let mut identity = identity(store)?.unwrap_or(new);
     let (mut machines, mut replicas, mut retired) = (Vec::new(), BTreeMap::new(), BTreeMap::new());
@@ -76,7 +78,10 @@ pub fn recover<E: Engine>(store: &Store<E>, settings: Settings, limits: &Limits)
     let liveness = Liveness::new(node, boot, identity.founding.clone(), seeds);
     let joiner = identity.founding.is_none().then_some(Joiner { identity, founders });
     machines.extend([
-        (Address::Supervisor, Spawn::Supervisor(Box::new(Supervisor::new(joiner, replicas, retired)))),
+        (
+            Address::Supervisor,
+            Spawn::Supervisor(Box::new(Supervisor::new(joiner, replicas, retired, read_traits))),
+        ),
         (Address::Router, Spawn::Router(Box::default())),
         (Address::Client(PLACEMENT_CLIENT), Spawn::Placement(Box::default())),
         (Address::Liveness, Spawn::Liveness(Box::new(liveness))),

@@ -9,6 +9,8 @@ pub mod catalog;
 pub mod connector;
 pub mod disk;
 mod encoded;
+pub mod envelope;
+pub mod forwarder;
 mod founding;
 pub mod group;
 mod instances;

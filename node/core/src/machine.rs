@@ -13,6 +13,7 @@ use crate::Limits;
 use crate::catalog::{Catalog, CatalogService};
 use crate::connector::{Connector, SourceJob, SourceReply};
 use crate::disk::{DiskJob, Ticket};
+use crate::forwarder::Forwarder;
 use crate::group::Group;
 use crate::liveness::Liveness;
 use crate::parser::{Parser, SinkJob, SinkReply};
@@ -79,6 +80,10 @@ pub enum Event {
     /// Tells a group to delete its data and stop, or an instance to stop.
     Retire,
     Retired(GroupId),
+    /// From a queue's leader to its supervisor: it has dead letters, and no forwarder.
+    DeadLetters(GroupId),
+    /// That queue's forwarder has stopped.
+    Forwarded(GroupId),
     Source(SourceReply),
     Sink(SinkReply),
     /// A post's ticket, and why it got no 2xx.
@@ -117,6 +122,7 @@ pub enum Spawn {
     Connector(Box<Connector>),
     Parser(Box<Parser>),
     Webhook(Box<Webhook>),
+    Forwarder(Box<Forwarder>),
 }
 
 impl Spawn {
@@ -131,6 +137,7 @@ impl Spawn {
             Spawn::Connector(machine) => machine.as_mut(),
             Spawn::Parser(machine) => machine.as_mut(),
             Spawn::Webhook(machine) => machine.as_mut(),
+            Spawn::Forwarder(machine) => machine.as_mut(),
         }
     }
 }
@@ -216,7 +223,7 @@ pub fn receive(me: StoreId, from: StoreId, frame: Frame) -> Option<(Address, Eve
     }
 }
 
-pub(crate) fn refusal(reason: Reason, message: impl Into<String>) -> Refusal {
+pub fn refusal(reason: Reason, message: impl Into<String>) -> Refusal {
     Refusal { reason: reason.into(), message: message.into(), commands_before: 0 }
 }
 

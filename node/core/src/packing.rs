@@ -7,7 +7,7 @@ use prost::encoding::{decode_varint, encode_varint};
 use quayside_protocol::internal::{Advance, Chunk, Command, Parcel, Publish, command};
 
 /// Bounds the walk to a message in the middle of a buffer.
-const MESSAGES_MAX: u32 = 1024;
+pub const MESSAGES_MAX: u32 = 1024;
 pub const PROPERTIES_BYTES_MAX: usize = 64 << 10;
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -16,7 +16,8 @@ pub struct Message {
     pub body: Bytes,
 }
 
-fn size(message: &Message) -> usize {
+/// At most what it takes in a buffer.
+pub fn size(message: &Message) -> usize {
     message.properties.len() + message.body.len() + 10
 }
 
@@ -86,9 +87,14 @@ fn take_field(packed: &mut impl Buf) -> Option<usize> {
     usize::try_from(decode_varint(packed).ok()?).ok().filter(|&length| length <= packed.remaining())
 }
 
+/// Takes the first message off a buffer.
+pub fn take(packed: &mut Bytes) -> Option<Message> {
+    let mut field = || take_field(packed).map(|length| packed.split_to(length));
+    Some(Message { properties: field()?, body: field()? })
+}
+
 pub fn unpack(mut packed: Bytes) -> impl Iterator<Item = Message> {
-    let mut field = move || take_field(&mut packed).map(|length| packed.split_to(length));
-    std::iter::from_fn(move || Some(Message { properties: field()?, body: field()? }))
+    std::iter::from_fn(move || take(&mut packed))
 }
 
 /// Reads the start of one message: as much of it as is there, and the size of its whole body.
@@ -102,6 +108,12 @@ pub fn unpack_start(mut packed: Bytes) -> Option<(Message, u64)> {
 pub(crate) fn slice(packed: &Bytes, skipped: u64, count: u64) -> Bytes {
     let start = length_of(packed, skipped);
     packed.slice(start..start + length_of(&packed[start..], count))
+}
+
+/// The size of each body in a buffer of whole messages.
+pub(crate) fn body_sizes(mut packed: &[u8]) -> impl Iterator<Item = u64> {
+    let mut skip_field = move || take_field(&mut packed).inspect(|&length| packed.advance(length));
+    std::iter::from_fn(move || skip_field().and_then(|_| skip_field()).map(|length| length as u64))
 }
 
 /// What a parcel counts for against a consumer's credit.

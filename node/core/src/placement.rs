@@ -70,11 +70,15 @@ pub fn plan(catalog: &Catalog, peers: &Peers) -> Option<Plan> {
 fn plan_for(catalog: &Catalog, peers: &Peers, groups: impl Iterator<Item = GroupId>) -> Option<Plan> {
     let (nodes_version, admitted) = (catalog.nodes_version, admissions(catalog, peers));
     if !admitted.is_empty() {
-        return Some(Plan { nodes_version, admitted, queues: Vec::new() });
+        return Some(Plan { nodes_version, admitted, ..Plan::default() });
     }
-    let mut planner = None;
+    let (mut planner, mut homeless) = (None, Vec::new());
     let changed = groups.filter_map(|group| {
         let old = catalog.queues.get(&group)?;
+        if is_homeless(old, peers) {
+            homeless.push(group);
+            return None;
+        }
         let (planner, mut queue) =
             (planner.get_or_insert_with(|| Planner::new(catalog, peers)), QueueRecord::clone(old));
         planner.place_replicas(&mut queue);
@@ -87,7 +91,17 @@ fn plan_for(catalog: &Catalog, peers: &Peers, groups: impl Iterator<Item = Group
         (queue != **old).then_some(queue)
     });
     let queues: Vec<_> = changed.collect();
-    (!queues.is_empty()).then_some(Plan { nodes_version, admitted, queues })
+    (queues.len() + homeless.len() > 0).then_some(Plan { nodes_version, admitted, queues, homeless })
+}
+
+/// A temporary queue goes with its node. Else each exchange that it is bound to would wait for that node.
+fn is_homeless(queue: &QueueRecord, peers: &Peers) -> bool {
+    let is_alone =
+        catalog::is_exclusive(queue) || queue.spec.as_ref().is_some_and(|it| rules::replicas(it) == 1);
+    queue.origin.as_ref().filter(|origin| origin.home != 0 && is_alone).is_some_and(|origin| {
+        peers.presence(origin.home) == Presence::Gone
+            || peers.heard.get(&origin.home).is_some_and(|home| home.boot > origin.boot)
+    })
 }
 
 /// A name passes to another store, as after the loss of a disk, only once its holder is gone.
@@ -151,7 +165,9 @@ impl<'a> Planner<'a> {
             let taken =
                 |store| intent.voters.iter().chain(&queue.leaving).any(|member| member.store == store);
             let free = self.loads.iter().filter(|(store, _)| !taken(**store));
-            let rank = |store, load: &Load| (!self.peers.is_up(store), load.replicas, load.firsts);
+            let home = queue.origin.as_ref().map_or(0, |origin| origin.home);
+            let rank =
+                |store, load: &Load| (store != home, !self.peers.is_up(store), load.replicas, load.firsts);
             let Some((&store, _)) = free.min_by_key(|(store, load)| rank(**store, load)) else { break };
             self.add(store, |load| &mut load.replicas);
             if is_first {

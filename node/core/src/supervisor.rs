@@ -6,6 +6,8 @@ use std::sync::Arc;
 use quayside_protocol::internal::{Founding, Intent, QueueRecord, Settings};
 
 use crate::catalog::{self, Catalog, CatalogService};
+use crate::envelope::ReadTraits;
+use crate::forwarder::Forwarder;
 use crate::founding::Joiner;
 use crate::group::Group;
 use crate::instances::{self, InstancePlan};
@@ -25,6 +27,8 @@ pub struct Supervisor {
     retired: BTreeMap<GroupId, u64>,
     /// By group and number.
     instances: BTreeMap<(GroupId, usize), (ClientId, InstancePlan)>,
+    forwarders: BTreeMap<GroupId, ClientId>,
+    read_traits: ReadTraits,
     next_client: ClientId,
     /// The groups to look at again.
     stale: BTreeSet<GroupId>,
@@ -44,6 +48,7 @@ impl Supervisor {
         joiner: Option<Joiner>,
         replicas: BTreeMap<GroupId, u64>,
         retired: BTreeMap<GroupId, u64>,
+        read_traits: ReadTraits,
     ) -> Supervisor {
         let groups =
             replicas.into_iter().map(|(group, replica)| (group, Running { replica, ..Running::default() }));
@@ -54,6 +59,8 @@ impl Supervisor {
             groups: groups.collect(),
             retired,
             instances: BTreeMap::new(),
+            forwarders: BTreeMap::new(),
+            read_traits,
             next_client: PLACEMENT_CLIENT + 1,
             stale: BTreeSet::new(),
         }
@@ -177,7 +184,8 @@ impl Machine for Supervisor {
             Event::Catalog { catalog, leading } => {
                 // First, so that the API knows of all that liveness says is agreed.
                 cx.effects.push(Effect::Show(Sight::Catalog(catalog.clone())));
-                for address in [Address::Router, placement, Address::Liveness] {
+                let forwarders = self.forwarders.values().map(|&client| Address::Client(client));
+                for address in [Address::Router, placement, Address::Liveness].into_iter().chain(forwarders) {
                     cx.tell(address, Event::Catalog { catalog: catalog.clone(), leading });
                 }
                 self.stale.extend(catalog.changed_since(&self.catalog).chain([CATALOG]));
@@ -191,6 +199,17 @@ impl Machine for Supervisor {
                 }
                 self.catalog = catalog;
             }
+            Event::DeadLetters(group) => {
+                self.forwarders.entry(group).or_insert_with(|| {
+                    let client = self.next_client;
+                    self.next_client += 1;
+                    let forwarder = Forwarder::new(client, group, self.catalog.clone(), self.read_traits);
+                    cx.effects
+                        .push(Effect::Start(Address::Client(client), Spawn::Forwarder(forwarder.into())));
+                    client
+                });
+            }
+            Event::Forwarded(group) => drop(self.forwarders.remove(&group)),
             Event::Retired(group) => {
                 self.retired.extend(self.groups.remove(&group).map(|running| (group, running.replica)));
                 self.stale.insert(group);

@@ -206,6 +206,14 @@ impl Call {
         latest.await?
     }
 
+    /// For a change that makes its own checks as it commits. The leader's word will do, which costs no fsync.
+    pub async fn recent_catalog(&self) -> Result<Arc<Catalog>, Status> {
+        let revision = self.ask("the catalog", CATALOG, Question::Status(true)).await?.revision;
+        Ok(from_leader("the catalog", self.api.node.view_when(|view| view.catalog.revision >= revision))
+            .await?
+            .catalog)
+    }
+
     pub fn audit(&self, env: &str, action: &str, target: &str, detail: String) -> AuditEntry {
         let (token, env, action, target) = (self.token.id.clone(), env.into(), action.into(), target.into());
         AuditEntry { token, env, action, target, detail, ..AuditEntry::default() }

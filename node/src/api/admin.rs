@@ -51,7 +51,7 @@ impl Admin for Api {
 
     async fn create_queue(&self, request: Request<CreateQueueRequest>) -> Reply<QueueInfo> {
         let (call, CreateQueueRequest { env, spec }) = open(request, Act::Administer)?;
-        let (env, latest) = (call.env(&env)?, call.latest_catalog().await?);
+        let (env, latest) = (call.env(&env)?, call.recent_catalog().await?);
         call.put_queue(env, spec.unwrap_or_default(), &latest, 0).await
     }
 

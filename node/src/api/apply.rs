@@ -29,7 +29,7 @@ impl Call {
             self.need_all_envs("declare a stream")?;
         }
         let sink_locations = self.check(&request, before).map_err(Status::invalid_argument)?;
-        let declare = Declare { request: Some(request.clone()), sink_locations, expected };
+        let declare = Declare { request: Some(request.clone()), sink_locations, expected, origin: None };
         let mut after = before.clone();
         after.declare(&declare).map_err(refused)?;
         let changes = changes::between(before, &after, &request);

@@ -61,6 +61,7 @@ pub fn declared(queue: &QueueRecord) -> QueueInfo {
         r#type: spec.r#type.clone(),
         durable: !spec.transient,
         stream: queue.stream.is_some(),
+        exclusive: catalog::is_exclusive(queue),
         status: "idle".into(),
         spec: Some(spec),
         ..QueueInfo::default()

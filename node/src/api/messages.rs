@@ -6,8 +6,8 @@ use std::fmt;
 use bytes::Bytes;
 use prost::Message as _;
 use quayside_core::packing::{self, PROPERTIES_BYTES_MAX};
-use quayside_core::{GroupId, StoreId};
-use quayside_protocol::internal::{Parcel, Properties, Range, Settle};
+use quayside_core::{GroupId, StoreId, envelope};
+use quayside_protocol::internal::{Envelope, Parcel, Range, Settle};
 use quayside_protocol::v1::{Delivery, Message, Verdict};
 use tonic::Status;
 
@@ -17,26 +17,27 @@ pub const RESPONSE_BYTES: usize = 2 << 20;
 const REASON_BYTES_MAX: usize = 1024;
 const HEADERS_MAX: usize = 64;
 const DELAY_MAX_MS: u64 = 366 * quayside_core::usage::DAY_MS;
-/// Says how the properties after it are encoded.
-const HEADERS_TAG: u8 = 1;
 
 pub fn properties(headers: BTreeMap<String, String>) -> Result<Bytes, Status> {
     if headers.is_empty() {
         return Ok(Bytes::new());
     }
-    let properties = Properties { headers };
+    let properties = Envelope { headers, ..Envelope::default() };
     if properties.headers.len() > HEADERS_MAX || properties.encoded_len() >= PROPERTIES_BYTES_MAX {
         let kib = PROPERTIES_BYTES_MAX >> 10;
         return Err(Status::invalid_argument(format!(
             "a message may have {HEADERS_MAX} headers, of {kib} KiB in all"
         )));
     }
-    Ok([&[HEADERS_TAG], properties.encode_to_vec().as_slice()].concat().into())
+    Ok(envelope::seal(&properties))
 }
 
-pub fn headers_of(properties: &[u8]) -> BTreeMap<String, String> {
-    let encoded = properties.strip_prefix(&[HEADERS_TAG]);
-    encoded.and_then(|encoded| Properties::decode(encoded).ok()).unwrap_or_default().headers
+pub fn headers_of(properties: &Bytes) -> BTreeMap<String, String> {
+    if properties.is_empty() {
+        BTreeMap::new()
+    } else {
+        quayside_amqp::fields::text_headers(envelope::open(properties))
+    }
 }
 
 pub fn shown(message: packing::Message, priority: u32) -> Message {

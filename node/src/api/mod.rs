@@ -2,6 +2,7 @@
 
 mod access;
 mod admin;
+mod amqp;
 mod apply;
 mod changes;
 mod consume;
@@ -28,6 +29,7 @@ use tokio::sync::{oneshot, watch};
 use tonic::service::Routes;
 use tonic::{Response, Status};
 
+pub use self::amqp::AmqpPort;
 pub use self::messages::headers_of;
 use crate::runtime::Node;
 use crate::transport::{self, REQUEST_BYTES_MAX, TlsAcceptor};
@@ -52,6 +54,7 @@ struct Api {
 pub fn start(
     listener: std::net::TcpListener,
     tls: Option<TlsAcceptor>,
+    amqp: AmqpPort,
     node: Arc<Node>,
     own_files: OwnFiles,
     token_grace: Duration,
@@ -65,7 +68,7 @@ pub fn start(
     };
     let (sender, ended) = oneshot::channel();
     actix::Arbiter::new()
-        .spawn(async move { drop(sender.send(serve(listener, tls, api, token_grace).await)) });
+        .spawn(async move { drop(sender.send(serve(listener, tls, amqp, api, token_grace).await)) });
     async {
         ended.await.ok().and_then(Result::err).unwrap_or_else(|| anyhow::anyhow!("its thread has ended"))
     }
@@ -74,6 +77,7 @@ pub fn start(
 async fn serve(
     listener: std::net::TcpListener,
     tls: Option<TlsAcceptor>,
+    amqp: AmqpPort,
     api: Api,
     token_grace: Duration,
 ) -> anyhow::Result<()> {
@@ -82,13 +86,15 @@ async fn serve(
     let grpc = Routes::new(AdminServer::new(api.clone()).max_decoding_message_size(REQUEST_BYTES_MAX))
         .add_service(TenancyServer::new(api.clone()))
         .add_service(QueuesServer::new(api.clone()).max_decoding_message_size(REQUEST_BYTES_MAX));
+    let amqp = amqp::serve(amqp, api.clone());
     let gate = move |headers: &HeaderMap| api.authenticate(headers);
-    transport::serve(listener, tls, grpc.into_axum_router(), plain::routes(), gate).await
+    tokio::try_join!(amqp, transport::serve(listener, tls, grpc.into_axum_router(), plain::routes(), gate))
+        .map(drop)
 }
 
 fn refused(refusal: Refusal) -> Status {
     let status = match refusal.reason() {
-        Reason::DiskLow | Reason::Full => Status::resource_exhausted,
+        Reason::DiskLow | Reason::Full | Reason::Overflow => Status::resource_exhausted,
         Reason::OutcomeUnknown => Status::unavailable,
         Reason::NotFound => Status::not_found,
         Reason::Exists => Status::already_exists,

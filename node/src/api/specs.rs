@@ -2,15 +2,13 @@
 
 use std::collections::BTreeMap;
 
-use quayside_core::queue::rules::{self, CLASSIC, QUORUM};
+use quayside_core::queue::rules::{self, CLASSIC, MESSAGE_BYTES_MAX, QUORUM, REPLICAS_MAX};
 use quayside_protocol::v1::{QueueSpec, Webhook};
 use serde_json::{Value, json};
 
 use crate::config::check_name;
 use crate::poster;
 
-const REPLICAS_MAX: u32 = 9;
-const MESSAGE_BYTES_MAX: u64 = 524_288_000;
 const CONCURRENCY_MAX: u32 = 256;
 const WEBHOOK_TEXT_BYTES_MAX: usize = 4096;
 

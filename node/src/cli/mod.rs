@@ -84,6 +84,9 @@ enum Command {
         /// For the nodes' configurations, data and logs
         #[arg(long)]
         dir: PathBuf,
+        /// Let AMQP clients on loopback in as guest / guest, with all rights
+        #[arg(long)]
+        allow_guest: bool,
     },
     /// Print a file's records as JSON, one on each line
     Parse {
@@ -151,9 +154,9 @@ fn run(Arguments { command, server, token, ca, env, json }: Arguments) -> anyhow
             start_log();
             actix::System::new().block_on(crate::serve::serve(config))?;
         }
-        Command::Dev { nodes, dir } => {
+        Command::Dev { nodes, dir, allow_guest } => {
             start_log();
-            actix::System::new().block_on(crate::dev::dev(nodes, &dir))?;
+            actix::System::new().block_on(crate::dev::dev(nodes, &dir, allow_guest))?;
         }
         Command::Cluster(command) => {
             let needed = "give --token or set QUAYSIDE_TOKEN; the first token is in admin.token, in a node's data folder";

@@ -99,6 +99,7 @@ impl Settings {
             dedup_window_ms: self.dedup_window.unwrap_or(0),
             single_active_consumer: self.single_active_consumer,
             webhook: Some(webhook).filter(|webhook| *webhook != Webhook::default()),
+            ..QueueSpec::default()
         }
     }
 }

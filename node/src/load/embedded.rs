@@ -25,6 +25,7 @@ pub async fn start(workshop: impl Workshop + 'static, parsers: u32) -> anyhow::R
     };
     let store = Store::open(MemoryEngine::default())?;
     let settings = Settings {
+        read_traits: quayside_amqp::fields::read_traits,
         name: "load".into(),
         address: String::new(),
         seeds: Vec::new(),

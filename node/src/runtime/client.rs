@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
+use quayside_amqp::CLIENT_IDS;
 use quayside_core::router::{Notice, Request};
 use quayside_core::{Address, CATALOG, ClientId, Event, GroupId};
 use quayside_protocol::internal::catalog_command::Change;
@@ -12,12 +13,41 @@ use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};
 
 use super::{Mailbox, Node};
 
+/// Ids with this bit are given out in blocks.
+const IN_BLOCK: ClientId = 1 << 63;
+
+pub(super) fn mailbox_of(address: Address) -> Address {
+    match address {
+        Address::Client(client @ IN_BLOCK..) => Address::Client(client - client % CLIENT_IDS),
+        other => other,
+    }
+}
+
+/// `CLIENT_IDS` clients with one mailbox. Their owner must end their consumers.
+pub struct ClientBlock {
+    node: Arc<Node>,
+    pub first: ClientId,
+    pub notices: UnboundedReceiver<(ClientId, Notice)>,
+}
+
+impl ClientBlock {
+    pub fn request(&self, client: ClientId, group: GroupId, request: Request) {
+        self.node.tell(Address::Router, Event::Request(client, group, request));
+    }
+}
+
+impl Drop for ClientBlock {
+    fn drop(&mut self) {
+        self.node.mailboxes.write().remove(&Address::Client(self.first));
+    }
+}
+
 /// Dropping it ends its consumer and its query. Commands that it has submitted go on.
 pub struct LocalClient {
     node: Arc<Node>,
     id: ClientId,
     group: GroupId,
-    notices: UnboundedReceiver<Notice>,
+    notices: UnboundedReceiver<(ClientId, Notice)>,
     must_close: bool,
 }
 
@@ -26,6 +56,17 @@ impl Node {
         let (id, (sender, notices)) = (self.next_client.fetch_add(1, Relaxed), unbounded_channel());
         self.mailboxes.write().insert(Address::Client(id), Mailbox::Client(sender));
         LocalClient { node: self.clone(), id, group, notices, must_close: false }
+    }
+
+    pub fn client_block(self: &Arc<Node>) -> ClientBlock {
+        let (sender, notices) = unbounded_channel();
+        let mut mailboxes = self.mailboxes.write();
+        // The ids come round again after 2^31 blocks.
+        let mut firsts = std::iter::repeat_with(|| IN_BLOCK | self.next_block.fetch_add(CLIENT_IDS, Relaxed));
+        let first =
+            firsts.find(|&first| !mailboxes.contains_key(&Address::Client(first))).expect("it is endless");
+        mailboxes.insert(Address::Client(first), Mailbox::Client(sender));
+        ClientBlock { node: self.clone(), first, notices }
     }
 
     /// Waits for as long as the group has no leader.
@@ -67,7 +108,7 @@ impl LocalClient {
     }
 
     pub async fn notice(&mut self) -> Notice {
-        self.notices.recv().await.expect("the sender is dropped only with this client")
+        self.notices.recv().await.expect("the sender is dropped only with this client").1
     }
 }
 

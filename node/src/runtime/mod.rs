@@ -17,7 +17,7 @@ use quayside_core::boot::Booted;
 use quayside_core::catalog::Catalog;
 use quayside_core::peers::Peers;
 use quayside_core::router::Notice;
-use quayside_core::{Address, Event, FIRST_OUTSIDE_CLIENT, Limits, Sight, Spawn, StoreId};
+use quayside_core::{Address, ClientId, Event, FIRST_OUTSIDE_CLIENT, Limits, Sight, Spawn, StoreId};
 use quayside_storage::{Engine, Error, Store};
 use tokio::sync::{mpsc, watch};
 
@@ -38,16 +38,17 @@ pub struct View {
 
 enum Mailbox {
     Machine(Addr<Shell>),
-    Client(mpsc::UnboundedSender<Notice>),
+    Client(mpsc::UnboundedSender<(ClientId, Notice)>),
 }
 
 pub struct Node {
     pub store: StoreId,
-    boot: u64,
+    pub boot: u64,
     pub limits: Limits,
     started: Instant,
     mailboxes: RwLock<HashMap<Address, Mailbox>>,
     next_client: AtomicU64,
+    next_block: AtomicU64,
     disk: Disk,
     /// `None` in a node that has no peers.
     links: Option<Arc<Links>>,
@@ -72,6 +73,7 @@ impl Node {
             started: Instant::now(),
             mailboxes: RwLock::default(),
             next_client: AtomicU64::new(FIRST_OUTSIDE_CLIENT),
+            next_block: AtomicU64::default(),
             disk: Disk::default(),
             links,
             workshop: Box::new(workshop),
@@ -92,9 +94,11 @@ impl Node {
 
     /// Mailboxes have no limit of their own: the cores' windows and credit bound each flow.
     pub fn tell(&self, address: Address, event: Event) {
-        match (self.mailboxes.read().get(&address), event) {
-            (Some(Mailbox::Machine(actor)), event) => actor.do_send(Delivery(event)),
-            (Some(Mailbox::Client(notices)), Event::Notice(notice)) => drop(notices.send(notice)),
+        match (self.mailboxes.read().get(&client::mailbox_of(address)), address, event) {
+            (Some(Mailbox::Machine(actor)), _, event) => actor.do_send(Delivery(event)),
+            (Some(Mailbox::Client(notices)), Address::Client(client), Event::Notice(notice)) => {
+                drop(notices.send((client, notice)));
+            }
             _ => {}
         }
     }

@@ -31,7 +31,7 @@ const CONNECTIONS_MAX: u64 = 4096;
 const CALLS_MAX: u32 = 1024;
 const HEADER_BYTES_MAX: u32 = 64 << 10;
 /// For the TLS handshake, and again for a first request that passes the gate.
-const STRANGER_LIMIT: Duration = Duration::from_secs(10);
+pub const STRANGER_LIMIT: Duration = Duration::from_secs(10);
 /// For the headers of each HTTP/1.1 request, counted from the end of the one before.
 const HEADER_LIMIT: Duration = Duration::from_secs(60);
 const IDLE_LIMIT: Duration = Duration::from_secs(300);
@@ -46,21 +46,41 @@ pub fn raise_open_files() {
     }
 }
 
+fn tune(stream: &TcpStream) -> io::Result<()> {
+    stream.set_nodelay(true)?;
+    // HTTP/1.1 has no pings of its own, and an AMQP client may do without.
+    sockopt::set_socket_keepalive(stream, true)?;
+    sockopt::set_tcp_keepidle(stream, PROBE_PAUSE)?;
+    sockopt::set_tcp_keepintvl(stream, PROBE_PAUSE)?;
+    Ok(sockopt::set_tcp_keepcnt(stream, 2)?)
+}
+
+/// Serves each connection of a port for clients.
+pub async fn accept_clients<F>(
+    listener: std::net::TcpListener,
+    serve: impl Fn(TcpStream, Seat) -> F,
+) -> anyhow::Result<()>
+where
+    F: Future<Output = io::Result<()>> + Send + 'static,
+{
+    listener.set_nonblocking(true)?;
+    // The store stops the node if it cannot open a file, so clients get only a part of them.
+    let seats = CONNECTIONS_MAX.min(getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX) / 4);
+    seats::accept(TcpListener::from_std(listener)?, seats as usize, |stream, seat| {
+        let served = tune(&stream).map(|()| serve(stream, seat));
+        // Anyone can break a connection, so that is not worth a line in the log.
+        async { drop(async { served?.await }.await) }
+    })
+    .await;
+    anyhow::bail!("it takes no more connections")
+}
+
 pub async fn listen(
     listener: std::net::TcpListener,
     tls: Option<TlsAcceptor>,
     routes: Arc<Routes>,
 ) -> anyhow::Result<()> {
-    listener.set_nonblocking(true)?;
-    // The store stops the node if it cannot open a file, so clients get only a part of them.
-    let seats = CONNECTIONS_MAX.min(getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX) / 4);
-    seats::accept(TcpListener::from_std(listener)?, seats as usize, |stream, seat| {
-        let served = serve(stream, seat, tls.clone(), routes.clone());
-        // Anyone can break a connection, so that is not worth a line in the log.
-        async { drop(served.await) }
-    })
-    .await;
-    anyhow::bail!("it takes no more connections")
+    accept_clients(listener, |stream, seat| serve(stream, seat, tls.clone(), routes.clone())).await
 }
 
 fn protocols() -> Builder<TokioExecutor> {
@@ -87,11 +107,6 @@ async fn serve(
     tls: Option<TlsAcceptor>,
     routes: Arc<Routes>,
 ) -> io::Result<()> {
-    stream.set_nodelay(true)?;
-    // HTTP/1.1 has no pings of its own.
-    sockopt::set_socket_keepalive(&stream, true)?;
-    sockopt::set_tcp_keepidle(&stream, PROBE_PAUSE)?;
-    sockopt::set_tcp_keepintvl(&stream, PROBE_PAUSE)?;
     sockopt::set_tcp_user_timeout(&stream, 2 * PROBE_PAUSE.as_millis() as u32)?;
     let opening = async {
         io::Result::Ok(match &tls {

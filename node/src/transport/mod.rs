@@ -27,7 +27,7 @@ use tower::ServiceExt;
 
 pub use self::intake::REQUEST_BYTES_MAX;
 use self::intake::{Budget, Framing, Reader};
-pub use self::listener::raise_open_files;
+pub use self::listener::{STRANGER_LIMIT, accept_clients, raise_open_files};
 pub use self::status::Failure;
 
 const PACKAGE: &str = "quayside.v1";

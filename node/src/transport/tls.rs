@@ -1,4 +1,4 @@
-//! Turns the configured certificates into TLS for the two ports.
+//! Turns the configured certificates into TLS for the ports.
 
 use std::io;
 use std::path::Path;
@@ -64,13 +64,14 @@ fn mismatch(key: &Path, certificate: &Path) -> String {
     format!("{} does not work as the key of {}", key.display(), certificate.display())
 }
 
-pub fn for_clients(ApiTls { certificate, key }: &ApiTls) -> anyhow::Result<TlsAcceptor> {
+/// `protocols` are those that a client may ask for by ALPN.
+pub fn for_clients(ApiTls { certificate, key }: &ApiTls, protocols: &[&str]) -> anyhow::Result<TlsAcceptor> {
     let mut config = ServerConfig::builder_with_provider(ring())
         .with_safe_default_protocol_versions()?
         .with_no_client_auth()
         .with_single_cert(read_current(certificate)?, read_key(key)?)
         .with_context(|| mismatch(key, certificate))?;
-    config.alpn_protocols = vec![b"h2".into(), b"http/1.1".into()];
+    config.alpn_protocols = protocols.iter().map(|&protocol| protocol.into()).collect();
     Ok(Arc::new(config).into())
 }
 

@@ -36,7 +36,8 @@ impl Links {
             let (name, peer, api) =
                 (format!("n{}", node + 1), addresses[NODES + node], addresses[2 * NODES + node]);
             let config = format!(
-                "name = '{name}'\ndata = '{name}'\napi_listen = '{api}'\npeer_listen = '{peer}'\npeer_address = '{}'\n\
+                "name = '{name}'\ndata = '{name}'\napi_listen = '{api}'\namqp_listen = '127.0.0.1:0'\npeer_listen = '{peer}'\n\
+                 peer_address = '{}'\n\
                  seeds = {seeds:?}\nsecret_file = 'secret'\ndisk_reserve_mib = {RESERVE_MIB}\n",
                 seeds[node]
             );

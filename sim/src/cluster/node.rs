@@ -125,6 +125,7 @@ impl Cluster {
         }
         node.engine.fail(node.ailments.disk_full.then_some(Failing::Write));
         let settings = Settings {
+            read_traits: quayside_amqp::fields::read_traits,
             name: node.name.clone(),
             address: node.name.clone(),
             seeds: node.seeds.clone(),

@@ -42,7 +42,8 @@ impl Catalog {
             check_against(old, &spec, stream.is_some(), declare.expected.get(&name).copied())?;
             let mut queue = old.cloned().unwrap_or_else(|| {
                 next_group += 1;
-                QueueRecord { group: next_group - 1, env: request.env.clone(), ..QueueRecord::default() }
+                let (env, origin) = (request.env.clone(), declare.origin.clone());
+                QueueRecord { group: next_group - 1, env, origin, ..QueueRecord::default() }
             });
             if queue.spec.as_ref() != Some(&spec) {
                 (queue.spec, queue.spec_revision) = (Some(spec), self.revision + 1);

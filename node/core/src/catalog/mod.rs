@@ -1,22 +1,25 @@
 //! The replicated record of what exists and where it should run.
 
 mod declare;
+mod routing;
 mod service;
 pub mod tenants;
+mod wiring;
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
 use imbl::OrdMap;
 use imbl::ordmap::DiffItem;
 use quayside_protocol::internal::{
     CatalogImage, Founding, Intent, Member, NodeRecord, Plan, QueueRecord, Reason, Refusal, Remove, Settled,
-    Tenants, Usage, catalog_command::Change,
+    Tenants, Usage, Wire, catalog_command::Change,
 };
 use serde::{Deserialize, Serialize};
 
 pub use self::declare::{DEFAULT_ENV, is_on_one_node};
 pub use self::service::CatalogService;
+pub use self::wiring::{EXCHANGE_TYPES, RESERVED_PREFIX, Wiring, describe_wire};
 use crate::encoded::Encoded;
 use crate::{CATALOG, GroupId, StoreId, refusal, usage};
 
@@ -40,6 +43,8 @@ pub struct Catalog {
     groups: OrdMap<(String, String), GroupId>,
     /// By environment: what its deleted queues took in.
     pub past_usage: Arc<BTreeMap<String, Usage>>,
+    /// By environment, once it has been changed.
+    wirings: OrdMap<String, Wiring>,
     audit_entries: u64,
 }
 
@@ -60,6 +65,11 @@ impl Catalog {
     pub fn queues_of(&self, env: &str) -> impl Iterator<Item = &Arc<QueueRecord>> {
         let groups = self.groups.range((env.to_owned(), String::new())..);
         groups.take_while(move |((its_env, _), _)| its_env == env).map(|(_, group)| &self.queues[group])
+    }
+
+    pub fn wiring(&self, env: &str) -> &Wiring {
+        static UNCHANGED: LazyLock<Wiring> = LazyLock::new(Wiring::default);
+        self.wirings.get(env).unwrap_or(&UNCHANGED)
     }
 
     /// Ids are never reused, so this stays true.
@@ -104,6 +114,7 @@ impl Catalog {
         match change {
             Change::Declare(declare) => return self.declare(&declare),
             Change::Plan(plan) => return self.follow(plan),
+            Change::Wire(wire) => return self.wire(wire),
             Change::Settled(settled) => self.settle(settled),
             Change::Remove(remove) => self.remove(remove)?,
             Change::CreateEnvironment(name) => tenants::create_environment(self.tenants_mut(), name)?,
@@ -116,6 +127,7 @@ impl Catalog {
                     return Err(refusal(Reason::Invalid, message));
                 }
                 tenants::delete_environment(self.tenants_mut(), &name)?;
+                self.wirings.remove(&name);
             }
             Change::SetMessaging(it) => {
                 tenants::scope(self.tenants_mut(), &it.env, it.all_envs)?.messaging = it.on
@@ -125,6 +137,19 @@ impl Catalog {
             Change::SetTokenActive(request) => tenants::set_token_active(self.tenants_mut(), &request)?,
         }
         self.revision += 1;
+        Ok(())
+    }
+
+    /// The revision rises only if anything changes.
+    fn wire(&mut self, Wire { env, change }: Wire) -> Result<(), Refusal> {
+        let Some(change) = change.filter(|_| self.tenants.environments.contains_key(&env)) else {
+            return Err(tenants::no_environment(&env));
+        };
+        let mut wiring = self.wiring(&env).clone();
+        if wiring.change(change, |name| self.queue(&env, name).is_some_and(|queue| queue.stream.is_none()))? {
+            self.wirings.insert(env, wiring);
+            self.revision += 1;
+        }
         Ok(())
     }
 
@@ -151,6 +176,9 @@ impl Catalog {
             .remove(&group)
             .ok_or_else(|| refusal(Reason::NotFound, "the queue has been deleted"))?;
         self.groups.remove(&(queue.env.clone(), name(&queue).to_owned()));
+        if let Some(wiring) = self.wirings.get_mut(&queue.env) {
+            wiring.forget_queue(name(&queue));
+        }
         let past = Arc::make_mut(&mut self.past_usage).entry(queue.env.clone()).or_default();
         usage::add(past, &usage.unwrap_or_default());
         Ok(())
@@ -171,6 +199,9 @@ impl Catalog {
             return Err(refusal(Reason::Outdated, "the nodes have changed since the plan was made"));
         }
         plan.admitted.into_iter().for_each(|node| self.admit(node));
+        for group in plan.homeless {
+            drop(self.remove(Remove { group, usage: None }));
+        }
         for queue in plan.queues {
             if self.queues.get(&queue.group).is_some_and(|present| present.revision == queue.revision) {
                 self.put(queue);
@@ -191,6 +222,16 @@ impl Catalog {
 
 pub fn name(queue: &QueueRecord) -> &str {
     queue.spec.as_ref().map_or("", |spec| &spec.name)
+}
+
+/// Whether only one AMQP connection may consume it.
+pub fn is_exclusive(queue: &QueueRecord) -> bool {
+    queue.origin.as_ref().is_some_and(|origin| origin.connection != 0)
+}
+
+/// Whether it lives only as long as the node through which an AMQP client declared it.
+pub fn is_temporary(queue: &QueueRecord) -> bool {
+    queue.origin.as_ref().is_some_and(|origin| origin.home != 0)
 }
 
 /// Those intended, and those on their way out.
@@ -215,6 +256,7 @@ impl From<Encoded<CatalogImage>> for Catalog {
             nodes_version: image.nodes_version,
             tenants: Arc::new(image.tenants.unwrap_or_default()),
             past_usage: Arc::new(image.past_usage),
+            wirings: image.wirings.into_iter().collect(),
             audit_entries: image.audit_entries,
             ..Catalog::default()
         };
@@ -234,6 +276,7 @@ impl From<Catalog> for Encoded<CatalogImage> {
             tenants: Some(Arc::unwrap_or_clone(catalog.tenants)),
             queues: catalog.queues.values().map(|queue| QueueRecord::clone(queue)).collect(),
             past_usage: Arc::unwrap_or_clone(catalog.past_usage),
+            wirings: catalog.wirings.iter().map(|(env, wiring)| (env.clone(), wiring.into())).collect(),
             audit_entries: catalog.audit_entries,
         })
     }

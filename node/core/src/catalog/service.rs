@@ -68,6 +68,8 @@ impl Service for CatalogService {
             for audit in &mut command.audit {
                 (audit.env, audit.target) = (queue.env.clone(), super::name(queue).to_owned());
             }
+            // Applications make and drop temporary queues all the time.
+            command.audit.retain(|_| !super::is_temporary(queue));
         }
         command.change.map_or(Ok(()), |change| self.catalog.change(change))?;
         command.audit.into_iter().for_each(|audit| self.note(audit, entry));
@@ -76,7 +78,12 @@ impl Service for CatalogService {
 
     fn query(&mut self, from: StoreId, query: Query, host: Host, cx: &mut Context) {
         let Some(Question::AuditFrom(first)) = query.question else {
-            return host.answer(from, &query, Answer::default(), cx);
+            return host.answer(
+                from,
+                &query,
+                Answer { revision: self.catalog.revision, ..Answer::default() },
+                cx,
+            );
         };
         let end = self.catalog.audit_entries;
         host.read_to_answer(

@@ -93,7 +93,7 @@ impl Desk {
         submit.commands.drain(..(*expected - submit.first_sequence) as usize);
         submit.first_sequence = std::mem::replace(expected, end);
         if let Some(node) = node_low_on_disk(host.replica) {
-            for command in &mut submit.commands {
+            for command in submit.commands.iter_mut().filter(|command| !command.admitted) {
                 if let Some(command::Kind::Publish(_) | command::Kind::Chunk(_)) = command.kind {
                     let message = format!(
                         "the disk of node {node} is nearly full; publishing resumes once it has room"

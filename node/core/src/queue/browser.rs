@@ -9,8 +9,8 @@ use super::bodies::Bodies;
 use crate::group::Host;
 use crate::{ClientId, Context, StoreId, packing};
 
-/// Room for the largest headers, and as much of the body.
-const GLIMPSE_BYTES: usize = 2 * packing::PROPERTIES_BYTES_MAX;
+/// Room for the largest headers, which are AMQP's, and for the start of the body.
+const GLIMPSE_BYTES: usize = 3 * packing::PROPERTIES_BYTES_MAX;
 
 #[derive(Default)]
 pub(super) struct Browser {
@@ -68,6 +68,7 @@ fn gather(
             Some(_) => "ready",
             None if state.waiting.is_delayed(id) => "delayed",
             None if state.failed.ids.contains(&id) => "failed",
+            None if state.dead.priority_of(id).is_some() => "dead letter",
             None => "unacked",
         };
         glimpses.push(Glimpse { id, state: word.into(), priority: priority.unwrap_or(0).into(), packed });

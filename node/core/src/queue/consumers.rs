@@ -31,7 +31,12 @@ pub(super) struct Consumer {
     prefetch: u64,
     /// 0 unless it is a parser.
     pub sink_version: u32,
-    pub is_get: bool,
+    is_get: bool,
+    forwards: bool,
+    exclusive: bool,
+    priority: i32,
+    /// Of a lease: it ends as a consumer would.
+    bound: bool,
     /// Its place in the order of subscribing.
     rank: u64,
     next_number: u64,
@@ -46,6 +51,11 @@ pub(super) struct Consumer {
 }
 
 impl Consumer {
+    /// Gets and forwarders do not count.
+    fn is_real(&self) -> bool {
+        !self.is_get && !self.forwards
+    }
+
     /// The first held messages from this delivery number on, and the number of the first of them.
     pub fn held_from(&self, number: u64) -> Option<(u64, Lot)> {
         if let Some((&first, held)) = self.held.range(..=number).next_back()
@@ -90,6 +100,13 @@ impl Consumer {
     }
 }
 
+pub(super) struct Ended {
+    pub lots: Vec<Lot>,
+    /// An application had them in hand.
+    pub was_working: bool,
+    pub was_real: bool,
+}
+
 fn is_suspect(lot: &Lot, rules: &Rules) -> bool {
     rules.delivery_limit > 0 && lot.history.suspicions >= SUSPICIONS_MAX
 }
@@ -97,7 +114,7 @@ fn is_suspect(lot: &Lot, rules: &Rules) -> bool {
 #[derive(Default, Serialize, Deserialize)]
 pub(super) struct Consumers {
     pub all: BTreeMap<ConsumerKey, Consumer>,
-    /// What finished gets still hold. They belong to no session.
+    /// What detached consumers still hold. Unless they are bound, they belong to no session.
     leases: BTreeMap<ConsumerKey, Consumer>,
     pub held_count: u64,
     /// Those that may time out, by a time no later than that of their oldest delivery.
@@ -109,9 +126,19 @@ pub(super) struct Consumers {
 }
 
 impl Consumers {
-    /// Of real consumers, not gets.
     pub fn count(&self) -> u64 {
-        self.all.values().filter(|consumer| !consumer.is_get).count() as u64
+        self.all.values().filter(|consumer| consumer.is_real()).count() as u64
+    }
+
+    /// How many dead letters the forwarders hold. `None` if there is no forwarder.
+    pub fn forwarding(&self) -> Option<u64> {
+        self.all.values().filter(|consumer| consumer.forwards).map(|it| it.held_count).reduce(|a, b| a + b)
+    }
+
+    pub fn has_room_for(&self, new: &Subscribe) -> bool {
+        new.is_get
+            || new.forwards
+            || !self.all.values().any(|it| it.is_real() && (it.exclusive || new.exclusive))
     }
 
     pub fn standings(&self) -> impl Iterator<Item = (u64, Standing)> {
@@ -126,30 +153,35 @@ impl Consumers {
     }
 
     pub fn subscribe(&mut self, store: StoreId, subscribe: Subscribe) {
-        let Subscribe { consumer: id, prefetch, sink_version, is_get } = subscribe;
+        let Subscribe { consumer: id, prefetch, sink_version, is_get, forwards, exclusive, priority } =
+            subscribe;
         self.subscriptions += 1;
         let (prefetch, rank) = (prefetch.into(), self.subscriptions);
         self.all.entry((store, id)).or_insert(Consumer {
             prefetch,
             sink_version,
             is_get,
+            forwards,
+            exclusive,
+            priority,
             rank,
             ..Consumer::default()
         });
     }
 
     /// Returns the number of its deliveries.
-    pub fn stop(&mut self, key: ConsumerKey) -> Option<u64> {
+    pub fn set_prefetch(&mut self, key: ConsumerKey, prefetch: u32) -> Option<u64> {
         let consumer = self.all.get_mut(&key)?;
-        consumer.prefetch = 0;
+        consumer.prefetch = prefetch.into();
         Some(consumer.next_number)
     }
 
-    /// Makes a lease of its first `keep` deliveries, and returns the others.
-    pub fn detach(&mut self, key: ConsumerKey, keep: u64) -> Option<Vec<Lot>> {
+    /// Makes a lease of its first `keep` deliveries, and returns the others, and whether it was a real consumer.
+    pub fn detach(&mut self, key: ConsumerKey, keep: u64, bound: bool) -> Option<(Vec<Lot>, bool)> {
         let consumer = self.all.remove(&key)?;
-        self.leases.insert(key, consumer);
-        Some(self.release(key, keep..u64::MAX))
+        let is_real = consumer.is_real();
+        self.leases.insert(key, Consumer { bound, ..consumer });
+        Some((self.release(key, keep..u64::MAX), is_real))
     }
 
     /// Takes from a consumer what it holds of these delivery numbers.
@@ -170,15 +202,16 @@ impl Consumers {
         released
     }
 
-    /// Ends those with keys in the range that match. Returns what each held, and whether it was a real consumer.
-    pub fn end(
-        &mut self,
-        keys: Range<ConsumerKey>,
-        ends: impl Fn(&Consumer) -> bool,
-    ) -> Vec<(Vec<Lot>, bool)> {
-        let ending: Vec<_> =
-            self.all.range(keys).filter(|(_, consumer)| ends(consumer)).map(|(&key, _)| key).collect();
-        let end = |key| (self.release(key, 0..u64::MAX), self.all.remove(&key).is_some_and(|it| !it.is_get));
+    /// Ends those with keys in the range that match, and such bound leases.
+    pub fn end(&mut self, keys: Range<ConsumerKey>, ends: impl Fn(&Consumer) -> bool) -> Vec<Ended> {
+        let leases = self.leases.range(keys.clone()).filter(|(_, lease)| lease.bound);
+        let ending = self.all.range(keys).chain(leases).filter(|(_, consumer)| ends(consumer));
+        let ending: Vec<_> = ending.map(|(&key, it)| (key, it.bound || it.is_real())).collect();
+        let end = |(key, was_working)| Ended {
+            lots: self.release(key, 0..u64::MAX),
+            was_working,
+            was_real: self.all.remove(&key).is_some_and(|it| it.is_real()),
+        };
         ending.into_iter().map(end).collect()
     }
 
@@ -237,11 +270,14 @@ impl Consumers {
         {
             let after = self.all.range((Bound::Excluded(self.last_served), Bound::Unbounded));
             let in_turn = after.chain(self.all.range(..=self.last_served));
-            let active =
-                rules.single_active_consumer.then(|| self.all.values().map(|it| (it.is_get, it.rank)).min());
-            let takers =
-                in_turn.filter(|(_, it)| active.is_none_or(|active| active == Some((it.is_get, it.rank))));
-            let takers = takers.filter(|(_, it)| it.room(is_suspect(&head, rules)) > 0).map(|(&key, _)| key);
+            let wanted = in_turn.filter(|(_, it)| it.forwards == head.history.is_dead());
+            let seniority = |it: &Consumer| (it.is_get, it.rank);
+            let is_single = rules.single_active_consumer || head.history.is_dead();
+            let active = is_single.then(|| wanted.clone().map(|(_, it)| seniority(it)).min());
+            let takers = wanted.filter(|(_, it)| active.is_none_or(|active| active == Some(seniority(it))));
+            let takers = takers.filter(|(_, it)| it.room(is_suspect(&head, rules)) > 0);
+            let highest = takers.clone().map(|(_, it)| it.priority).max();
+            let takers = takers.filter(|(_, it)| Some(it.priority) == highest).map(|(&key, _)| key);
             let takers: Vec<_> = takers.take(waiting.ready_count as usize).collect();
             let Some(share) = waiting.ready_count.checked_div(takers.len() as u64) else { return };
             for key in takers {
@@ -270,8 +306,9 @@ impl Consumers {
             consumer.holds_suspect = is_suspect(&lot, rules);
             consumer.hold(lot, since_ms);
         }
-        // A parser may wait for its database as long as it takes.
-        if consumer.held_count > 0 && consumer.watched_ms.is_none() && consumer.sink_version == 0 {
+        // A parser may wait for its database as long as it takes, and a forwarder for its targets.
+        let may_wait = consumer.sink_version > 0 || consumer.forwards;
+        if consumer.held_count > 0 && consumer.watched_ms.is_none() && !may_wait {
             self.watch(key, Some(since_ms));
         }
     }

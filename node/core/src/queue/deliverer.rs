@@ -136,9 +136,9 @@ impl Outlet {
             }
             self.sent = Cursor { number: number + count, part: if count == 0 { part + 1 } else { 0 } };
             let (earlier_deliveries, sink_version) = (held.history.deliveries, held.history.sink_version);
-            let (count, priority) = (count as u32, held.priority.into());
+            let (count, priority, cause) = (count as u32, held.priority.into(), held.history.cause);
             let parcel =
-                Parcel { number, first_id, count, earlier_deliveries, sink_version, packed, priority };
+                Parcel { number, first_id, count, earlier_deliveries, sink_version, packed, priority, cause };
             self.sent_bytes += cost(&parcel);
             parcels.push(parcel);
         }

@@ -4,14 +4,17 @@
 //! that published them. All else here is one replica's own work of finding and sending those bytes.
 
 mod ages;
+mod arrivals;
 mod bodies;
 mod browser;
 mod consumers;
+mod deaths;
 mod dedup;
 mod deliverer;
 mod failed;
 mod index;
 mod intake;
+mod lifetimes;
 mod pinning;
 mod returns;
 pub mod rules;
@@ -19,6 +22,7 @@ mod standing;
 mod state;
 mod steward;
 mod waiting;
+mod weights;
 
 use quayside_protocol::internal::{
     Answer, Command, Credit, Query, Refusal, Settings, command, query::Question,
@@ -30,12 +34,12 @@ use self::deliverer::Deliverer;
 pub use self::failed::{failures, numbers_of};
 use self::pinning::Pinning;
 pub use self::standing::Standing;
-pub use self::state::QueueState;
+pub use self::state::{Census, QueueState};
 use self::steward::Steward;
 use crate::disk::{Purpose, Ticket};
 use crate::group::{Applying, Host, Service, decode_rows};
 use crate::replica::Pins;
-use crate::{Context, StoreId};
+use crate::{Context, StoreId, earliest};
 
 pub struct QueueService {
     state: QueueState,
@@ -81,9 +85,8 @@ impl Service for QueueService {
     }
 
     fn end_entry(&mut self, entry: &mut Applying, cx: &Context) {
-        self.state.pass_time(entry);
+        self.state.catch_up(entry);
         self.state.index.seal_if_full(cx.limits.page_spans, entry);
-        self.state.check_out(entry);
         if let Some(deliverer) = &mut self.deliverer {
             deliverer.stirred = true;
         }
@@ -201,6 +204,10 @@ impl Service for QueueService {
         if !serving {
             return None;
         }
-        self.deliverer.get_or_insert_with(|| Deliverer::new(term)).flush(&self.state, host, stuck, cx)
+        let deliverer = self.deliverer.get_or_insert_with(|| Deliverer::new(term));
+        earliest(
+            deliverer.flush(&self.state, host, stuck, cx),
+            self.steward.call_forwarder(&self.state, host, cx),
+        )
     }
 }

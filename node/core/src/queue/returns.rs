@@ -6,13 +6,13 @@
 
 use std::ops::Range;
 
-use quayside_protocol::internal::{Landed, Reason, Refusal, Settle};
+use quayside_protocol::internal::{Cause, Detach, Landed, Reason, Refusal, Settle};
 use quayside_protocol::v1::{Failure, Verdict};
 
 use super::QueueState;
-use super::consumers::{Consumer, ConsumerKey};
+use super::consumers::{Consumer, ConsumerKey, Ended};
 use super::rules::coarsen;
-use super::state::Closure;
+use super::state::{Closure, no_consumer};
 use super::waiting::Lot;
 use crate::group::Applying;
 use crate::{StoreId, refusal};
@@ -51,7 +51,10 @@ impl QueueState {
                     Verdict::Nack => {
                         self.take_back(lot, Blame::Own(or("it was nacked")), settle.delay_ms, entry)
                     }
-                    Verdict::Reject => self.failed.add_messages(lot, or("rejected").to_owned(), entry),
+                    Verdict::Reject if lot.history.is_dead() => {
+                        self.failed.add_messages(lot, settle.reason.clone(), entry);
+                    }
+                    Verdict::Reject => self.die(lot, Cause::Rejected, Some(or("rejected").to_owned()), entry),
                 }
             }
             all_held &= unsettled == 0;
@@ -86,16 +89,40 @@ impl QueueState {
         entry: &mut Applying,
     ) {
         let mut one_left = false;
-        for (lots, is_real) in self.consumers.end(keys, ends) {
-            one_left |= is_real;
+        for Ended { lots, was_working, was_real } in self.consumers.end(keys, ends) {
+            one_left |= was_real;
             let blame = match lots.iter().map(Lot::count).sum() {
-                _ if !abruptly || !is_real => Blame::None,
+                _ if !abruptly || !was_working => Blame::None,
                 1u64 => Blame::Own("its consumer ended without settling it"),
                 _ => Blame::Shared,
             };
             lots.into_iter().for_each(|lot| self.take_back(lot, blame, None, entry));
         }
-        if one_left && self.rules.auto_delete && self.consumers.count() == 0 {
+        if one_left {
+            self.consumer_left(entry);
+        }
+    }
+
+    pub(super) fn detach(
+        &mut self,
+        from: StoreId,
+        detach: Detach,
+        entry: &mut Applying,
+    ) -> Result<(), Refusal> {
+        let Detach { consumer, keep, bound } = detach;
+        let (unsent, was_real) =
+            self.consumers.detach((from, consumer), keep, bound).ok_or_else(no_consumer)?;
+        unsent.into_iter().for_each(|lot| self.make_ready(lot, entry));
+        // A webhook detaches unbound, and is back at once.
+        if was_real && bound {
+            self.consumer_left(entry);
+        }
+        Ok(())
+    }
+
+    fn consumer_left(&mut self, entry: &Applying) {
+        self.used_ms = entry.clock_ms;
+        if self.rules.auto_delete && self.consumers.count() == 0 {
             self.closed.get_or_insert(Closure::LastConsumerLeft);
         }
     }
@@ -108,8 +135,8 @@ impl QueueState {
         entry: &mut Applying,
     ) {
         let history = &mut lot.history;
-        // A parser gives a batch back because of an outage or a move, never because of the batch.
-        if history.sink_version > 0 {
+        // A parser or a forwarder gives it back because of an outage or a move, never because of the message.
+        if history.sink_version > 0 || history.is_dead() {
             return self.make_ready(lot, entry);
         }
         history.deliveries = history.deliveries.saturating_add(1);
@@ -121,7 +148,12 @@ impl QueueState {
         let (failures, limit) = (history.failures, self.rules.delivery_limit);
         if limit > 0 && failures >= limit {
             let reason = format!("it reached delivery_limit ({limit}); the last time: {cause}");
-            return self.failed.add_messages(lot, reason, entry);
+            return self.die(
+                lot,
+                Cause::DeliveryLimit,
+                (!self.rules.drop_undeliverable).then_some(reason),
+                entry,
+            );
         }
         self.make_ready_after(lot, delay_ms.unwrap_or_else(|| self.rules.backoff_ms(failures)), entry);
     }
@@ -131,18 +163,5 @@ impl QueueState {
             return self.make_ready(lot, entry);
         }
         self.waiting.delay(lot, coarsen(entry.clock_ms.saturating_add(delay_ms), delay_ms));
-    }
-
-    /// Those past their TTL go to the failed list instead.
-    pub(super) fn make_ready(&mut self, mut lot: Lot, entry: &mut Applying) {
-        let expired = self.ages.expired_below.saturating_sub(lot.ids.start).min(lot.count());
-        if expired > 0 && !lot.history.replayed {
-            let rest = lot.split_off(expired);
-            let reason = format!("it expired, as message_ttl_ms is {}", self.rules.message_ttl_ms);
-            self.failed.add_messages(std::mem::replace(&mut lot, rest), reason, entry);
-        }
-        if lot.count() > 0 {
-            self.waiting.make_ready(lot);
-        }
     }
 }

@@ -1,10 +1,13 @@
 //! A queue's settings, with their defaults.
 
+use quayside_protocol::internal::Cause;
 use quayside_protocol::v1::{QueueSpec, Webhook};
 use serde::{Deserialize, Serialize};
 
 pub const QUORUM: &str = "quorum";
 pub const CLASSIC: &str = "classic";
+pub const REPLICAS_MAX: u32 = 9;
+pub const MESSAGE_BYTES_MAX: u64 = 524_288_000;
 const MINUTE_MS: u64 = 60_000;
 
 fn or<T: Default + PartialEq>(set: T, default: T) -> T {
@@ -19,7 +22,6 @@ pub fn with_defaults(spec: &QueueSpec) -> QueueSpec {
     });
     let retry_delay_ms = or(spec.retry_delay_ms, if webhook.is_some() { 1000 } else { 0 });
     QueueSpec {
-        name: spec.name.clone(),
         r#type: or(spec.r#type.as_str(), QUORUM).to_owned(),
         replicas: replicas(spec),
         max_message_bytes: max_message_bytes(spec),
@@ -29,7 +31,7 @@ pub fn with_defaults(spec: &QueueSpec) -> QueueSpec {
         retry_delay_max_ms: or(spec.retry_delay_max_ms, retry_delay_ms.max(5 * MINUTE_MS)),
         dedup_window_ms: or(spec.dedup_window_ms, 5 * MINUTE_MS),
         webhook,
-        ..*spec
+        ..spec.clone()
     }
 }
 
@@ -46,6 +48,40 @@ pub fn max_message_bytes(spec: &QueueSpec) -> u64 {
     or(spec.max_message_bytes, 16 << 20)
 }
 
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub enum Overflow {
+    RejectPublish,
+    RejectPublishDlx,
+    DropHead,
+}
+
+/// `None` if the name is unknown.
+pub fn overflow(spec: &QueueSpec) -> Option<Overflow> {
+    match spec.overflow.as_str() {
+        "" | "reject-publish" => Some(Overflow::RejectPublish),
+        "reject-publish-dlx" => Some(Overflow::RejectPublishDlx),
+        "drop-head" => Some(Overflow::DropHead),
+        _ => None,
+    }
+}
+
+/// A command is refused whole, so a publisher that wants such a queue filled to its limit gives each message one.
+pub fn may_refuse(spec: &QueueSpec) -> bool {
+    let overflows =
+        spec.max_ready.or(spec.max_ready_bytes).is_some() && overflow(spec) != Some(Overflow::DropHead);
+    overflows || spec.max_messages > 0 || spec.max_bytes > 0
+}
+
+/// As AMQP clients know it from `x-death`.
+pub fn cause_name(cause: Cause) -> &'static str {
+    match cause {
+        Cause::None | Cause::Rejected => "rejected",
+        Cause::Expired => "expired",
+        Cause::Maxlen => "maxlen",
+        Cause::DeliveryLimit => "delivery_limit",
+    }
+}
+
 /// Those that applying goes by. A limit of 0 is none.
 #[derive(Clone, Copy, Serialize, Deserialize)]
 pub(super) struct Rules {
@@ -59,6 +95,15 @@ pub(super) struct Rules {
     pub ack_timeout_ms: u64,
     pub delivery_limit: u32,
     pub dedup_window_ms: u64,
+    pub max_ready: Option<u64>,
+    pub max_ready_bytes: Option<u64>,
+    pub overflow: Overflow,
+    pub dead_letters: bool,
+    pub drop_expired: bool,
+    pub drop_undeliverable: bool,
+    pub expires_ms: u64,
+    min_priority: u32,
+    max_priority: u32,
     retry_delay_ms: u64,
     retry_delay_max_ms: u64,
 }
@@ -83,9 +128,27 @@ impl Rules {
             ack_timeout_ms: spec.ack_timeout_ms,
             delivery_limit: spec.delivery_limit.unwrap_or(0),
             dedup_window_ms: spec.dedup_window_ms,
+            max_ready: spec.max_ready,
+            max_ready_bytes: spec.max_ready_bytes,
+            overflow: overflow(&spec).unwrap_or(Overflow::RejectPublish),
+            dead_letters: spec.dead_letter_exchange.is_some(),
+            drop_expired: spec.drop_expired,
+            drop_undeliverable: spec.drop_undeliverable,
+            expires_ms: spec.expires_ms,
+            min_priority: spec.min_priority,
+            max_priority: spec.max_priority.unwrap_or(255),
             retry_delay_ms: spec.retry_delay_ms,
             retry_delay_max_ms: spec.retry_delay_max_ms,
         }
+    }
+
+    pub fn priority(&self, asked: u32) -> u8 {
+        asked.max(self.min_priority).min(self.max_priority).min(255) as u8
+    }
+
+    /// Whether this many ready messages, with bodies of this many bytes, are too many.
+    pub fn overflows(&self, count: u64, bytes: u64) -> bool {
+        self.max_ready.is_some_and(|max| count > max) || self.max_ready_bytes.is_some_and(|max| bytes > max)
     }
 
     /// After this many failed deliveries.

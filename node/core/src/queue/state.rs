@@ -1,26 +1,26 @@
-//! A queue's replicated state, and what each command does to it. `returns` has what becomes of a message that a
-//! consumer does not acknowledge.
+//! A queue's replicated state, and what each command does to it. `arrivals` has the publishes, `returns` what becomes
+//! of a message that a consumer does not acknowledge, and `deaths` the end of one that none will.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-use bytes::Bytes;
 use quayside_protocol::internal::{
-    Chunk, Detach, Publish, QueueStatus, Reason, Refusal, Resolve, Settings, Subscribe, Usage, command,
+    CloseIf, QueueStatus, Reason, Refusal, Resolve, Settings, Subscribe, Usage, command,
 };
 use serde::{Deserialize, Serialize};
 
 use super::ages::Ages;
 use super::consumers::Consumers;
-use super::dedup::{Dedup, KEYS_MAX, Key};
+use super::dedup::Dedup;
 use super::failed::Failed;
 use super::index::{Index, Place};
 use super::intake::Intake;
+use super::lifetimes::Lifetimes;
 use super::returns::Blame;
 use super::rules::Rules;
 use super::waiting::{History, Lot, Waiting};
+use super::weights::Weights;
 use crate::group::Applying;
-use crate::usage::DAY_MS;
 use crate::{StoreId, refusal};
 
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
@@ -28,6 +28,21 @@ pub(super) enum Closure {
     Asked,
     LastConsumerLeft,
     NodesWereDown,
+    Unused,
+}
+
+/// The result of a `Touch`.
+pub struct Census {
+    pub ready: u64,
+    pub consumers: u64,
+}
+
+impl Census {
+    const READY_BITS: u32 = 40;
+
+    pub fn of_result(result: u64) -> Census {
+        Census { ready: result % (1 << Census::READY_BITS), consumers: result >> Census::READY_BITS }
+    }
 }
 
 #[derive(Default, Serialize, Deserialize)]
@@ -35,6 +50,14 @@ pub struct QueueState {
     pub(super) rules: Rules,
     pub(super) index: Index,
     pub(super) waiting: Waiting,
+    /// For a forwarder.
+    pub(super) dead: Waiting,
+    pub(super) lifetimes: Lifetimes,
+    /// This entry's messages with a TTL of 0.
+    #[serde(skip)]
+    pub(super) fleeting: Vec<Range<u64>>,
+    /// When it last had a consumer, a get or a touch.
+    pub(super) used_ms: u64,
     pub(super) consumers: Consumers,
     pub(super) failed: Failed,
     pub(super) ages: Ages,
@@ -44,26 +67,18 @@ pub struct QueueState {
     pub(super) uploads: BTreeMap<StoreId, Vec<Place>>,
     pub(super) acknowledged: u64,
     /// Inbound messages, by the days since 1970.
-    inbound: BTreeMap<u32, u64>,
+    pub(super) inbound: BTreeMap<u32, u64>,
     sink_version: u32,
     problems: BTreeMap<String, String>,
     pub(super) witnesses: BTreeMap<StoreId, u64>,
     pub(super) closed: Option<Closure>,
 }
 
-fn place(packed: &Bytes, entry: &Applying) -> Result<Place, Refusal> {
-    if packed.is_empty() {
-        return Err(refusal(Reason::Invalid, "there is nothing to publish"));
-    }
-    let offset = entry.data.element_offset(&packed[0]).expect("commands are decoded without copying");
-    Ok(Place { entry: entry.index, offset: offset as u32, length: packed.len() as u32 })
-}
-
 fn deleted() -> Refusal {
     refusal(Reason::NotFound, "the queue has been deleted")
 }
 
-fn no_consumer() -> Refusal {
+pub(super) fn no_consumer() -> Refusal {
     refusal(Reason::NotHeld, "the consumer has ended")
 }
 
@@ -101,7 +116,9 @@ impl QueueState {
         match command {
             // It may have lost the end of its log, so no answer of its would hold.
             _ if self.closed == Some(Closure::NodesWereDown) => return Err(deleted()),
-            Kind::Publish(_) | Kind::Chunk(_) | Kind::Subscribe(_) if self.closed.is_some() => {
+            Kind::Publish(_) | Kind::Chunk(_) | Kind::Subscribe(_) | Kind::Touch(_)
+                if self.closed.is_some() =>
+            {
                 return Err(deleted());
             }
             Kind::Publish(publish) => return self.publish(from, publish, entry),
@@ -111,15 +128,17 @@ impl QueueState {
             Kind::Cancel(id) => self.end_consumers((from, id)..(from, id + 1), |_| true, true, entry),
             Kind::Finish(id) => self.end_consumers((from, id)..(from, id + 1), |_| true, false, entry),
             Kind::Stop(id) => {
-                // A get that does not wait may begin and end in one entry, the first after a long gap.
-                self.pass_time(entry);
-                self.check_out(entry);
-                return self.consumers.stop((from, id)).ok_or_else(no_consumer);
+                self.catch_up(entry);
+                return self.consumers.set_prefetch((from, id), 0).ok_or_else(no_consumer);
             }
-            Kind::Detach(Detach { consumer, keep }) => {
-                let unsent = self.consumers.detach((from, consumer), keep).ok_or_else(no_consumer)?;
-                unsent.into_iter().for_each(|lot| self.make_ready(lot, entry));
+            Kind::Prefetch(it) => drop(self.consumers.set_prefetch((from, it.consumer), it.count)),
+            Kind::Detach(detach) => self.detach(from, detach, entry)?,
+            Kind::Touch(_) => {
+                self.used_ms = entry.clock_ms;
+                self.catch_up(entry);
+                return Ok(self.consumers.count() << Census::READY_BITS | self.waiting.ready_count);
             }
+            Kind::CloseIf(conditions) => return self.close_if(conditions),
             Kind::Purge(_) => return Ok(self.purge(entry)),
             Kind::Resolve(resolve) => return Ok(self.resolve(&resolve, entry)),
             Kind::Close(asked) => {
@@ -127,7 +146,7 @@ impl QueueState {
                     if asked { self.closed.or(Some(Closure::Asked)) } else { Some(Closure::NodesWereDown) };
                 return Ok(self.index.live_count);
             }
-            Kind::Configure(settings) => self.configure(*settings),
+            Kind::Configure(settings) => self.configure(*settings, entry),
             Kind::Witnesses(witnesses) => self.witnesses = witnesses.boots,
             Kind::Claim(owner) => self.intake.claim(owner)?,
             Kind::Advance(advance) => self.intake.advance(*advance, None, entry)?,
@@ -140,70 +159,30 @@ impl QueueState {
         Ok(0)
     }
 
-    fn configure(&mut self, Settings { revision, spec }: Settings) {
+    fn configure(&mut self, Settings { revision, spec }: Settings, entry: &Applying) {
         if revision > self.rules.revision {
             let before = std::mem::replace(&mut self.rules, Rules::new(revision, &spec.unwrap_or_default()));
             if before.message_ttl_ms != self.rules.message_ttl_ms {
                 self.ages.expired_below = 0;
             }
+            if before.max_ready_bytes.is_some() != self.rules.max_ready_bytes.is_some() {
+                let known = Weights::new(self.index.floor()..self.index.next_id, self.index.live_bytes);
+                self.waiting.weights = self.rules.max_ready_bytes.map(|_| known).unwrap_or_default();
+                self.waiting.reweigh();
+            }
+            self.used_ms = entry.clock_ms;
         }
     }
 
-    /// Ends the node's upload, and returns it if it has this many pieces.
-    fn take_upload(&mut self, from: StoreId, pieces: u32) -> Result<Vec<Place>, Refusal> {
-        let upload = self.uploads.remove(&from).filter(|_| pieces > 0).unwrap_or_default();
-        if upload.len() != pieces as usize {
-            return Err(refusal(Reason::Invalid, "an earlier piece of the message was refused"));
+    fn close_if(&mut self, CloseIf { unused, empty }: CloseIf) -> Result<u64, Refusal> {
+        if unused && self.consumers.count() > 0 {
+            return Err(refusal(Reason::Invalid, "in use"));
         }
-        Ok(upload)
-    }
-
-    fn add_chunk(&mut self, from: StoreId, chunk: &Chunk, entry: &Applying) -> Result<(), Refusal> {
-        let mut pieces = self.take_upload(from, chunk.part)?;
-        pieces.push(place(&chunk.packed, entry)?);
-        self.uploads.insert(from, pieces);
-        Ok(())
-    }
-
-    fn check_room(&self, count: u64, bytes: u64, keyed: bool) -> Result<(), Refusal> {
-        let (rules, index) = (&self.rules, &self.index);
-        let limit = if rules.max_messages > 0 && index.live_count + count > rules.max_messages {
-            format!("max_messages is {}, and it holds {}", rules.max_messages, index.live_count)
-        } else if rules.max_bytes > 0 && index.live_bytes + bytes > rules.max_bytes {
-            format!("max_bytes is {}, and it holds {} bytes", rules.max_bytes, index.live_bytes)
-        } else if keyed && self.dedup.is_full() {
-            format!("it remembers at most {KEYS_MAX} idempotency keys; slow down, or shorten dedup_window_ms")
-        } else {
-            return Ok(());
-        };
-        let failed = if self.failed.count > 0 {
-            format!(" ({} in its failed list)", self.failed.count)
-        } else {
-            String::new()
-        };
-        Err(refusal(Reason::Full, format!("the queue is full: {limit}{failed}")))
-    }
-
-    fn publish(&mut self, from: StoreId, publish: Publish, entry: &mut Applying) -> Result<u64, Refusal> {
-        let pieces = self.take_upload(from, publish.chunks_before)?;
-        let (place, count) = (place(&publish.packed, entry)?, publish.count.max(1));
-        self.dedup.forget_old(self.rules.dedup_window_ms, entry.clock_ms);
-        let key = Key::try_from(publish.key.as_ref()).ok();
-        if key.is_some_and(|key| self.dedup.has(&key)) {
-            return Ok(1);
+        if empty && self.waiting.ready_count + self.waiting.delayed_count > 0 {
+            return Err(refusal(Reason::Invalid, "not empty"));
         }
-        let bytes = pieces.iter().chain([&place]).map(|place| u64::from(place.length)).sum();
-        self.check_room(count.into(), bytes, key.is_some())?;
-        if let Some(advance) = publish.advance {
-            self.intake.advance(*advance, Some(self.index.next_id), entry)?;
-        }
-        key.into_iter().for_each(|key| self.dedup.add(key, entry.clock_ms));
-        *self.inbound.entry((entry.time_ms / DAY_MS) as u32).or_default() += u64::from(count);
-        let ids = self.index.add(pieces, place, count);
-        self.ages.note(ids.end, entry.clock_ms);
-        let lot = Lot { ids, priority: publish.priority.min(255) as u8, history: History::default() };
-        self.make_ready_after(lot, publish.delay_ms, entry);
-        Ok(0)
+        self.closed.get_or_insert(Closure::Asked);
+        Ok(self.waiting.ready_count)
     }
 
     fn subscribe(
@@ -212,6 +191,12 @@ impl QueueState {
         subscribe: Subscribe,
         entry: &mut Applying,
     ) -> Result<(), Refusal> {
+        if !self.consumers.has_room_for(&subscribe) {
+            return Err(refusal(Reason::Exists, "the queue is in exclusive use"));
+        }
+        if !subscribe.forwards {
+            self.used_ms = entry.clock_ms;
+        }
         let version = subscribe.sink_version;
         if version < self.sink_version {
             return Err(refusal(Reason::Outdated, "the stream has moved to another database"));
@@ -261,23 +246,40 @@ impl QueueState {
     }
 
     pub(super) fn remove(&mut self, ids: Range<u64>) {
-        self.index.remove(ids);
+        self.index.remove(ids.clone());
+        self.lifetimes.forget(ids);
         self.ages.forget_below(self.index.floor());
+        self.waiting.weights.forget_below(self.index.floor());
     }
 
-    pub(super) fn check_out(&mut self, entry: &Applying) {
+    /// Does all that is due, and hands out what it can. That ends each entry, and precedes each command whose
+    /// result would otherwise depend on which others share its entry.
+    pub(super) fn catch_up(&mut self, entry: &mut Applying) {
+        self.pass_time(entry);
         self.consumers.check_out(&mut self.waiting, &self.rules, entry.clock_ms);
+        self.shed(entry);
+        self.consumers.check_out(&mut self.dead, &self.rules, entry.clock_ms);
+        if self.unused_until_ms().is_some_and(|due_ms| due_ms <= entry.clock_ms) {
+            self.closed = Some(Closure::Unused);
+        }
     }
 
-    /// Does all that is due by the entry's time.
-    pub(super) fn pass_time(&mut self, entry: &mut Applying) {
+    pub(super) fn wants_forwarder(&self) -> bool {
+        self.dead.ready_count > 0 && self.closed.is_none() && self.consumers.forwarding().is_none()
+    }
+
+    /// Dead letters are seen off first.
+    fn unused_until_ms(&self) -> Option<u64> {
+        let is_idle =
+            || self.consumers.count() + self.dead.ready_count + self.consumers.forwarding().unwrap_or(0) == 0;
+        (self.rules.expires_ms > 0 && self.closed.is_none() && is_idle())
+            .then(|| self.used_ms.saturating_add(self.rules.expires_ms))
+    }
+
+    fn pass_time(&mut self, entry: &mut Applying) {
         let (rules, clock_ms) = (self.rules, entry.clock_ms);
         self.dedup.forget_old(rules.dedup_window_ms, clock_ms);
-        let expired = self.ages.expire(rules.message_ttl_ms, clock_ms);
-        if !expired.is_empty() {
-            let lots = self.waiting.take_among(expired, |history| !history.replayed);
-            lots.into_iter().for_each(|lot| self.make_ready(lot, entry));
-        }
+        self.expire(entry);
         self.waiting.take_due(clock_ms).into_iter().for_each(|lot| self.make_ready(lot, entry));
         self.consumers.resume(clock_ms);
         while let Some((lots, alone)) = self.consumers.take_overdue(&rules, clock_ms) {
@@ -286,12 +288,13 @@ impl QueueState {
         }
     }
 
-    /// When, on the log's clock, [`QueueState::pass_time`] next has something to do.
+    /// When, on the log's clock, [`QueueState::catch_up`] next has something to do.
     pub(super) fn next_due_ms(&self) -> Option<u64> {
         let rules = &self.rules;
         let (delayed, timeout) = (self.waiting.next_due_ms(), self.consumers.next_timeout_ms(rules));
         let (expiry, keys) =
             (self.ages.next_expiry_ms(rules.message_ttl_ms), self.dedup.end_ms(rules.dedup_window_ms));
-        [delayed, timeout, expiry, keys, self.consumers.next_resume_ms()].into_iter().flatten().min()
+        let (resume, lapse) = (self.consumers.next_resume_ms(), self.lifetimes.next_due_ms());
+        [delayed, timeout, expiry, keys, resume, lapse, self.unused_until_ms()].into_iter().flatten().min()
     }
 }

@@ -1,5 +1,5 @@
 //! What a queue's leader does unasked: it logs new settings, moves the clock on when something is due, decides
-//! whether a transient queue has outlived its nodes, and has a closed queue deleted.
+//! whether a transient queue has outlived its nodes, calls for a forwarder, and has a closed queue deleted.
 
 use std::collections::BTreeMap;
 
@@ -13,7 +13,7 @@ use super::state::Closure;
 use crate::group::Host;
 use crate::peers::Presence;
 use crate::router::Request;
-use crate::{CATALOG, Context, NO_CLIENT, StoreId};
+use crate::{Address, CATALOG, Context, Event, NO_CLIENT, StoreId};
 
 /// Lasts one term, and remembers what is on its way through the log.
 #[derive(Default)]
@@ -24,6 +24,7 @@ pub(super) struct Steward {
     witnesses: Option<BTreeMap<StoreId, u64>>,
     closing: bool,
     removal_asked: bool,
+    next_call_ms: u64,
 }
 
 /// Whether any node has run since a transient queue last looked. `None` while a silent one may have.
@@ -82,6 +83,18 @@ impl Steward {
         state.next_due_ms().filter(|&due_ms| due_ms > self.clock_ms)
     }
 
+    /// Returns when to call again.
+    pub fn call_forwarder(&mut self, state: &QueueState, host: Host, cx: &mut Context) -> Option<u64> {
+        if !state.wants_forwarder() {
+            return None;
+        }
+        if cx.now_ms >= self.next_call_ms {
+            self.next_call_ms = cx.now_ms + cx.limits.retry_ms;
+            cx.tell(Address::Supervisor, Event::DeadLetters(host.replica.keys().group));
+        }
+        Some(self.next_call_ms)
+    }
+
     fn witness(&mut self, state: &QueueState, host: Host, cx: &Context) -> Option<command::Kind> {
         if self.witnesses.is_none() && has_lasted(state, host, cx) == Some(false) {
             self.closing = true;
@@ -101,6 +114,7 @@ fn ask_for_removal(state: &QueueState, closure: Closure, host: Host, cx: &mut Co
         // Whoever asked has noted it.
         Closure::Asked => None,
         Closure::LastConsumerLeft => Some("its last consumer left"),
+        Closure::Unused => Some("it was not used for expires_ms"),
         Closure::NodesWereDown => Some("it is transient, and all its nodes were down"),
     };
     let audit = cause.map(|cause| AuditEntry {

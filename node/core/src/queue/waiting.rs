@@ -7,6 +7,8 @@ use rangemap::{RangeMap, RangeSet};
 use serde::{Deserialize, Serialize};
 
 use super::Standing;
+use super::rules::Rules;
+use super::weights::Weights;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub(super) struct History {
@@ -19,6 +21,14 @@ pub(super) struct History {
     pub sink_version: u32,
     /// It came back from the failed list, and so does not expire.
     pub replayed: bool,
+    /// The `Cause` of a dead letter.
+    pub cause: i32,
+}
+
+impl History {
+    pub fn is_dead(&self) -> bool {
+        self.cause != 0
+    }
 }
 
 /// Messages with consecutive ids, and alike in all else.
@@ -41,6 +51,12 @@ impl Lot {
         rest
     }
 
+    /// Returns the first `count`, or as many as there are, and keeps the rest.
+    pub fn take_front(&mut self, count: u64) -> Lot {
+        let rest = self.split_off(count.min(self.count()));
+        std::mem::replace(self, rest)
+    }
+
     /// Takes in `next` if that follows on from this.
     pub fn absorb(&mut self, next: &Lot) -> bool {
         let follows =
@@ -57,6 +73,9 @@ pub(super) struct Waiting {
     /// By priority. No set is empty.
     ready: BTreeMap<u8, RangeSet<u64>>,
     pub ready_count: u64,
+    /// By `weights`, which is empty unless the queue limits them.
+    pub ready_bytes: u64,
+    pub weights: Weights,
     /// Of the ready messages that have one.
     histories: RangeMap<u64, History>,
     /// By when they are due.
@@ -68,6 +87,7 @@ pub(super) struct Waiting {
 impl Waiting {
     pub fn make_ready(&mut self, lot: Lot) {
         self.ready_count += lot.count();
+        self.ready_bytes += self.weights.of(lot.ids.clone());
         if lot.history != History::default() {
             self.histories.insert(lot.ids.clone(), lot.history);
         }
@@ -115,12 +135,31 @@ impl Waiting {
 
     pub fn take(&mut self, lot: &Lot) {
         self.ready_count -= lot.count();
+        self.ready_bytes -= self.weights.of(lot.ids.clone());
         self.histories.remove(lot.ids.clone());
         let ids = self.ready.get_mut(&lot.priority).expect("the lot is ready");
         ids.remove(lot.ids.clone());
         if ids.is_empty() {
             self.ready.remove(&lot.priority);
         }
+    }
+
+    /// Must follow a change of the weights of ready messages.
+    pub fn reweigh(&mut self) {
+        self.ready_bytes =
+            self.ready.values().flat_map(RangeSet::iter).map(|ids| self.weights.of(ids.clone())).sum();
+    }
+
+    /// Takes messages from the head while there are too many.
+    pub fn take_excess(&mut self, rules: &Rules) -> Option<Lot> {
+        let overflows_without = |ids: Range<u64>| {
+            rules.overflows(self.ready_count - (ids.end - ids.start), self.ready_bytes - self.weights.of(ids))
+        };
+        let mut lot = self.head().filter(|_| overflows_without(0..0))?;
+        lot.ids.end =
+            lot.ids.clone().find(|&id| !overflows_without(lot.ids.start..id)).unwrap_or(lot.ids.end);
+        self.take(&lot);
+        Some(lot)
     }
 
     /// Takes the ready messages among `ids` whose history is `wanted`.

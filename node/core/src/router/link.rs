@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use quayside_protocol::internal::{
-    Applied, Detach, Query, Reason, Subscribe, ToRouter, Welcome, command, to_group, to_router,
+    Applied, Detach, Prefetch, Query, Reason, Subscribe, ToRouter, Welcome, command, to_group, to_router,
 };
 
 use super::inlet::Inlet;
@@ -67,16 +67,26 @@ impl Link {
                     cx,
                 );
             }
+            Request::SubscribeAs(subscribe) => self.subscribe(client, subscribe, cx),
+            Request::Prefetch { count } => {
+                let consumer = self.inlets.get(&client).map_or(0, |inlet| inlet.consumer);
+                self.outbox.push(
+                    NO_CLIENT,
+                    0,
+                    vec![command::Kind::Prefetch(Prefetch { consumer, count }).into()],
+                );
+            }
             Request::Stop { ticket } => {
                 let consumer = self.inlets.get(&client).map_or(0, |inlet| inlet.consumer);
                 self.outbox.push(client, ticket, vec![command::Kind::Stop(consumer).into()]);
             }
-            Request::Detach { ticket, keep } => {
+            Request::Detach { ticket, keep } | Request::Withdraw { ticket, keep } => {
+                let bound = matches!(request, Request::Withdraw { .. });
                 let consumer = self.inlets.remove(&client).map_or(0, |inlet| inlet.consumer);
                 self.outbox.push(
                     client,
                     ticket,
-                    vec![command::Kind::Detach(Detach { consumer, keep }).into()],
+                    vec![command::Kind::Detach(Detach { consumer, keep, bound }).into()],
                 );
             }
             Request::Taken { consumer, cost } => {

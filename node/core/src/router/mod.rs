@@ -10,7 +10,9 @@ mod outbox;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use quayside_protocol::internal::{Answer, Command, Parcel, Refusal, command, query::Question, to_group};
+use quayside_protocol::internal::{
+    Answer, Command, Parcel, Range, Refusal, Subscribe, command, query::Question, to_group,
+};
 
 use self::link::Link;
 use crate::catalog::Catalog;
@@ -24,10 +26,16 @@ pub enum Request {
     Subscribe { prefetch: u32, sink_version: u32 },
     /// Like `Subscribe`, for a consumer that is stopped and then detached.
     Get { count: u32 },
+    /// Like `Subscribe`, with all the choices. The router picks the consumer's id.
+    SubscribeAs(Subscribe),
+    /// Changes that of the client's consumer.
+    Prefetch { count: u32 },
     /// The client's consumer gets no more. The result is the number of its deliveries.
     Stop { ticket: u64 },
     /// Ends the client's consumer. Its first `keep` deliveries stay held, and the others go back as if never made.
     Detach { ticket: u64, keep: u64 },
+    /// Like `Detach`, but what it keeps goes back once a command cancels it, or this node is gone.
+    Withdraw { ticket: u64, keep: u64 },
     /// Ends the client's consumer, which is leaving in good order: no message that it holds is blamed.
     Finish,
     /// A delivery no longer takes up memory here.
@@ -41,6 +49,18 @@ pub enum Request {
 impl Request {
     pub fn one(ticket: u64, command: command::Kind) -> Request {
         Request::Submit { ticket, commands: vec![command.into()] }
+    }
+}
+
+/// Adds a delivery's number to those of a `Settle`.
+pub fn add_number(numbers: &mut Vec<Range>, number: u64) {
+    add_numbers(numbers, Range { start: number, end: number + 1 });
+}
+
+pub fn add_numbers(numbers: &mut Vec<Range>, more: Range) {
+    match numbers.last_mut().filter(|last| last.end == more.start) {
+        Some(last) => last.end = more.end,
+        None => numbers.push(more),
     }
 }
 

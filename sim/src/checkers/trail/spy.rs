@@ -119,6 +119,7 @@ impl Spy {
             Standing::Delayed => "delayed",
             Standing::Held(..) => "unacked",
             Standing::Failed => "failed",
+            Standing::Dead => "dead letter",
         });
         taken.states.extend(state.filter(|state| !taken.states.contains(state)));
         match (it.from, it.to) {
