@@ -8,6 +8,8 @@ mod tables;
 use std::path::PathBuf;
 
 use clap::{Parser, ValueEnum};
+use tokio::signal::unix::{SignalKind, signal};
+use tokio::task::LocalSet;
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
 enum Part {
@@ -19,7 +21,7 @@ enum Part {
     Pgloader,
     /// Time and memory with a file ten times the size
     Tenfold,
-    /// Messages through a queue on three nodes
+    /// Messages through queues on three nodes, beside RabbitMQ and NATS
     Queues,
     /// Disk, while a million messages pass one that is stuck, and after a drain
     Disk,
@@ -45,27 +47,47 @@ struct Arguments {
     /// The folder of public files. With it, the rows are those of csv/large/navaids.csv; else they are made up
     #[arg(long, env = "QUAYSIDE_PUBLIC_DATA")]
     public_data: Option<PathBuf>,
+    /// The program to measure [default: the `quayside` beside this one]
+    #[arg(long)]
+    binary: Option<PathBuf>,
+    #[command(flatten, next_help_heading = "Queues")]
+    queues: queues::Options,
 }
 
 fn main() -> anyhow::Result<()> {
-    let Arguments { parts, rows, runs, public_data } = Arguments::parse();
+    let Arguments { parts, rows, runs, public_data, binary, queues } = Arguments::parse();
     let parts = if parts.is_empty() { Part::value_variants().to_vec() } else { parts };
-    let binary = std::env::current_exe()?.with_file_name("quayside");
+    let binary = std::path::absolute(binary.unwrap_or(std::env::current_exe()?.with_file_name("quayside")))?;
     anyhow::ensure!(binary.exists(), "{} is missing; ./run build makes it", binary.display());
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     if [Part::Sqlite, Part::Postgres, Part::Pgloader, Part::Tenfold].iter().any(|part| parts.contains(part)) {
         let sample = sample::Sample::new(public_data.as_deref())?;
         tables::run(&parts, tables::Setup { binary: &binary, runtime: &runtime, sample, rows, runs })?;
     }
-    for part in parts {
-        match part {
-            Part::Queues => runtime.block_on(queues::run(&binary))?,
-            Part::Disk => runtime.block_on(scale::disk(&binary))?,
-            Part::Backlog => runtime.block_on(scale::backlog(&binary))?,
-            Part::ManyQueues => runtime.block_on(scale::many_queues(&binary))?,
-            Part::Failover => runtime.block_on(scale::failover(&binary))?,
-            Part::Sqlite | Part::Postgres | Part::Pgloader | Part::Tenfold => {}
-        }
+    LocalSet::new().block_on(
+        &runtime,
+        until_interrupted(async {
+            for part in parts {
+                match part {
+                    Part::Queues => queues::run(&binary, &queues, runs).await?,
+                    Part::Disk => scale::disk(&binary).await?,
+                    Part::Backlog => scale::backlog(&binary).await?,
+                    Part::ManyQueues => scale::many_queues(&binary).await?,
+                    Part::Failover => scale::failover(&binary).await?,
+                    Part::Sqlite | Part::Postgres | Part::Pgloader | Part::Tenfold => {}
+                }
+            }
+            Ok(())
+        }),
+    )
+}
+
+/// Dropping the work stops its brokers, which would outlive a process that the signal killed.
+async fn until_interrupted(work: impl Future<Output = anyhow::Result<()>>) -> anyhow::Result<()> {
+    let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
+    tokio::select! {
+        outcome = work => outcome,
+        _ = interrupt.recv() => anyhow::bail!("interrupted"),
+        _ = terminate.recv() => anyhow::bail!("terminated"),
     }
-    Ok(())
 }

@@ -47,6 +47,7 @@ pub fn stream_spec(name: &str, url: &str) -> String {
 pub struct Node {
     pub name: String,
     pub url: String,
+    pub amqp_port: u16,
     pub config: PathBuf,
     pub process: Process,
     /// Set once this, and not `dev`, has started the node.
@@ -91,6 +92,7 @@ impl Cluster {
         cluster.nodes.extend(summary["nodes"].as_array().expect("a list").iter().map(|node| Node {
             name: text(&node["name"]),
             url: text(&node["url"]),
+            amqp_port: node["amqp_port"].as_u64().unwrap_or_default() as u16,
             config: text(&node["config"]).into(),
             process: Process::open(node["pid"].as_u64().expect("a pid") as u32),
             child: None,
