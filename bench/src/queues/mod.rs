@@ -11,6 +11,7 @@ mod metronome;
 mod peer;
 mod report;
 mod traffic;
+mod window;
 mod workload;
 
 use std::fs;

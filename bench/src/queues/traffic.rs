@@ -1,11 +1,10 @@
 //! One run: for each queue, a publisher that keeps its window full, and a consumer that acknowledges each message.
 
 use std::cell::{Cell, RefCell};
-use std::collections::VecDeque;
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, bail, ensure};
+use anyhow::{Context, bail};
 use hdrhistogram::Histogram;
 use quayside_test_cluster::cpu_seconds;
 use tokio::sync::Notify;
@@ -13,8 +12,9 @@ use tokio::task::JoinSet;
 
 use super::audit::Audit;
 use super::broker::{Broker, NODES, Rig};
-use super::client::{Confirm, Consumer, Protocol, Publisher, amqp::Amqp, grpc::Grpc, nats::Nats};
+use super::client::{Consumer, Protocol, Publisher, amqp::Amqp, grpc::Grpc, nats::Nats};
 use super::metronome::{Metronome, Schedule};
+use super::window::Window;
 use super::workload::Shape;
 
 /// A run fails once nothing has been sent or received for this long.
@@ -78,6 +78,10 @@ impl Lane {
 
 type Delays = Rc<RefCell<Histogram<u64>>>;
 
+fn new_delays() -> anyhow::Result<Delays> {
+    Ok(Rc::new(RefCell::new(Histogram::new(3)?)))
+}
+
 fn record(delays: &mut Histogram<u64>, from: Instant, to: Instant) -> anyhow::Result<()> {
     Ok(delays.record((to - from).as_micros() as u64)?)
 }
@@ -114,8 +118,7 @@ async fn run_over<P: Protocol>(rig: &Rig, lanes: &[Rc<Lane>], roles: Roles) -> a
     if !publishers.is_empty() {
         meter = Meter::start(rig)?;
     }
-    let (confirms_us, end_to_end_us) = (Histogram::new(3)?.into(), Histogram::new(3)?.into());
-    let (confirms_us, end_to_end_us): (Delays, Delays) = (Rc::new(confirms_us), Rc::new(end_to_end_us));
+    let (confirms_us, end_to_end_us) = (new_delays()?, new_delays()?);
     let mut tasks = JoinSet::new();
     for (publisher, lane, until) in publishers {
         let confirms_us = confirms_us.clone();
@@ -217,44 +220,6 @@ async fn consume<C: Consumer>(mut consumer: C, lane: &Lane, delays_us: &Delays) 
     Ok(consumer)
 }
 
-/// The unconfirmed messages of one publisher. Confirms may come in any order.
-#[derive(Default)]
-struct Window {
-    first: u64,
-    /// From message `first` on: when each was due, or `None` once it is confirmed.
-    due: VecDeque<Option<Instant>>,
-    unconfirmed: usize,
-}
-
-impl Window {
-    fn push(&mut self, due: Instant) {
-        self.due.push_back(Some(due));
-        self.unconfirmed += 1;
-    }
-
-    fn confirm(
-        &mut self,
-        confirm: Confirm,
-        mut each: impl FnMut(Instant) -> anyhow::Result<()>,
-    ) -> anyhow::Result<()> {
-        let (Confirm::One(number) | Confirm::UpTo(number)) = confirm;
-        let last = number.wrapping_sub(self.first) as usize;
-        ensure!(
-            matches!(self.due.get(last), Some(Some(_))),
-            "message {number} is confirmed twice, or unsent"
-        );
-        let from = if matches!(confirm, Confirm::One(_)) { last } else { 0 };
-        for due in self.due.range_mut(from..=last).filter_map(Option::take) {
-            self.unconfirmed -= 1;
-            each(due)?;
-        }
-        while self.due.pop_front_if(|due| due.is_none()).is_some() {
-            self.first += 1;
-        }
-        Ok(())
-    }
-}
-
 /// Time, and the CPU time of this process and of the broker's.
 struct Meter<'a> {
     rig: &'a Rig,
@@ -276,23 +241,5 @@ impl Meter<'_> {
         let after = Meter::start(self.rig)?.cpu_seconds;
         let [client_cores, broker_cores] = [0, 1].map(|who| (after[who] - self.cpu_seconds[who]) / seconds);
         Ok(Figures { rate: messages as f64 / seconds, client_cores, broker_cores, ..Figures::default() })
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_window_counts_each_confirm_once_in_any_order() {
-        let mut window = Window::default();
-        (0..5).for_each(|_| window.push(Instant::now()));
-        let mut left_after = |confirm| window.confirm(confirm, |_| Ok(())).ok().map(|()| window.unconfirmed);
-        assert_eq!(left_after(Confirm::One(1)), Some(4));
-        assert_eq!(left_after(Confirm::One(1)), None);
-        assert_eq!(left_after(Confirm::UpTo(3)), Some(1));
-        assert_eq!(left_after(Confirm::One(0)), None);
-        assert_eq!(left_after(Confirm::UpTo(5)), None);
-        assert_eq!(left_after(Confirm::One(4)), Some(0));
     }
 }

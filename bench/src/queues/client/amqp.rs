@@ -219,3 +219,43 @@ impl Connection {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn a_body_in_several_frames_is_joined_and_acknowledged_once() {
+        let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+        let mut link = Link::connect(listener.local_addr().unwrap().port()).await.unwrap();
+        let mut acks = BytesMut::new();
+        for (delivery_tag, frame_bytes) in [(1, 2), (2, 5)] {
+            let (consumer_tag, exchange, routing_key) = Default::default();
+            let deliver = Method::BasicDeliver {
+                consumer_tag,
+                delivery_tag,
+                redelivered: false,
+                exchange,
+                routing_key,
+            };
+            codec::put_method(&mut link.input, CHANNEL, &deliver);
+            codec::put_header(&mut link.input, CHANNEL, 5, &[0, 0]);
+            b"hello".chunks(frame_bytes).for_each(|part| codec::put_body(&mut link.input, CHANNEL, part));
+            codec::put_method(&mut acks, CHANNEL, &Method::BasicAck { delivery_tag, multiple: false });
+        }
+        let mut consumer = AmqpConsumer {
+            connection: Connection { link },
+            delivery_tag: 0,
+            body_size: 0,
+            partial: Vec::new(),
+        };
+        let mut bodies = Vec::new();
+        let mut take = |body: &[u8]| {
+            bodies.push(body.to_vec());
+            Ok(())
+        };
+        consumer.receive(&mut take).await.unwrap();
+        assert_eq!(bodies, [b"hello", b"hello"]);
+        assert_eq!(consumer.connection.link.output, acks);
+    }
+}

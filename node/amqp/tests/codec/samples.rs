@@ -130,8 +130,9 @@ pub fn methods(rng: &mut Rng) -> Vec<(Method, AMQPClass)> {
         ($($ours:ident = $class:ident $module:ident::$theirs:ident { $($field:ident $(as $other:ident)?),* })*) => {
             vec![$({
                 $(let $field = Twin::twins(rng);)*
-                let theirs = protocol::$module::$theirs::default();
-                $(let mut theirs = theirs; pairs!(@field theirs $field $($other)?) = $field.1;)*
+                #[allow(unused_mut, reason = "some methods have no fields")]
+                let mut theirs = protocol::$module::$theirs::default();
+                $(pairs!(@field theirs $field $($other)?) = $field.1;)*
                 let theirs = AMQPClass::$class(protocol::$module::AMQPMethod::$theirs(theirs));
                 (Method::$ours { $($field: $field.0),* }, theirs)
             }),*]
