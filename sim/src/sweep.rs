@@ -89,6 +89,6 @@ mod tests {
         let needs =
             |needed: &'static [usize]| move |items: &[usize]| needed.iter().all(|it| items.contains(it));
         assert_eq!(fewest((1..=20).collect(), needs(&[3, 4, 17])), [3, 4, 17]);
-        assert_eq!(fewest((1..=20).collect(), needs(&[])), []);
+        assert_eq!(fewest((1..=20).collect(), needs(&[])), [0; 0]);
     }
 }

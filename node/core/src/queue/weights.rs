@@ -62,7 +62,7 @@ mod tests {
     #[test]
     fn a_long_backlog_takes_bounded_room_and_weighs_nearly_right() {
         let (mut weights, size) = (Weights::new(0..0, 0), |id: u64| id * 7919 % 1000 + id / 500);
-        (0..500_000).for_each(|id| drop(weights.note(size(id))));
+        (0..500_000).for_each(|id| _ = weights.note(size(id)));
         assert!(weights.0.len() < MARKS_MAX);
         assert_eq!(weights.of(499_000..499_001), size(499_000));
         for ids in [0..500_000, 1234..250_000, 400_001..499_999] {
