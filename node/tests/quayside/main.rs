@@ -1,6 +1,8 @@
 //! The binary as users run it: real processes, real databases.
 
 mod access;
+mod amqp_clients;
+mod amqp_lapin;
 mod commands;
 mod delivery;
 mod failures;

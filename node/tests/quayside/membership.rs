@@ -21,7 +21,7 @@ fn log_has(cluster: &Cluster, node: usize, part: &str) -> bool {
     fs::read_to_string(cluster.log(node)).unwrap().contains(part)
 }
 
-fn set(cluster: &Cluster, node: usize, from: &str, to: &str) {
+pub fn set(cluster: &Cluster, node: usize, from: &str, to: &str) {
     let path = &cluster.nodes[node].config;
     let config = fs::read_to_string(path).unwrap();
     assert!(config.contains(from));

@@ -14,12 +14,12 @@ use crate::queues::{ORDERS, messages, numbered, receive};
 use crate::{assert_says, cluster, quayside};
 
 /// Makes an authority in `dir`, and a certificate `node.pem` for `host`.
-fn certify(folder: &Path, dir: &str, host: &str) {
+pub fn certify(folder: &Path, dir: &str, host: &str) {
     stdout_of(&mut quayside(folder, &["tls", "init", "--dir", dir]));
     stdout_of(&mut quayside(folder, &["tls", "node", "node", host, "--dir", dir]));
 }
 
-fn api_tls(name: &str) -> String {
+pub fn api_tls(name: &str) -> String {
     format!("[api_tls]\ncertificate = '{name}.pem'\nkey = '{name}.key'\n")
 }
 
@@ -28,7 +28,7 @@ fn peer_tls(name: &str, authority: &str) -> String {
 }
 
 /// The node loses its secret and any earlier tables.
-fn restart_with(cluster: &mut Cluster, node: usize, tables: &str) {
+pub fn restart_with(cluster: &mut Cluster, node: usize, tables: &str) {
     let path = &cluster.nodes[node].config;
     let mut config: toml::Table = fs::read_to_string(path).unwrap().parse().unwrap();
     config.retain(|key, value| key != "secret_file" && !value.is_table());
