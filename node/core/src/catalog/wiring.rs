@@ -126,6 +126,10 @@ impl Wiring {
         self.links_from(exchange, "").map(|link| Link::clone(link).into())
     }
 
+    pub fn bindings_to(&self, queue: &str) -> Vec<Binding> {
+        self.links_to(&Target::Queue(queue.into())).iter().map(|link| Link::clone(link).into()).collect()
+    }
+
     /// Those of one exchange, from this key on.
     pub(super) fn links_from<'a>(
         &'a self,
