@@ -30,6 +30,8 @@ pub fn with_defaults(spec: &QueueSpec) -> QueueSpec {
         retry_delay_ms,
         retry_delay_max_ms: or(spec.retry_delay_max_ms, retry_delay_ms.max(5 * MINUTE_MS)),
         dedup_window_ms: or(spec.dedup_window_ms, 5 * MINUTE_MS),
+        overflow: or(spec.overflow.as_str(), "reject-publish").to_owned(),
+        max_priority: spec.max_priority.or(Some(255)),
         webhook,
         ..spec.clone()
     }
