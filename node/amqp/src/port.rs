@@ -30,6 +30,9 @@ pub trait Doorkeeper: Send {
 
     /// Counts messages against the environment's tier, or says why it takes no more.
     fn admit(&self, env: &str, count: u64) -> Result<(), String>;
+
+    /// For admitted messages that a queue has refused.
+    fn refund(&self, _env: &str, _count: u64) {}
 }
 
 pub struct Setup {

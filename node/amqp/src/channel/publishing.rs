@@ -30,8 +30,8 @@ pub(super) struct Publisher {
     /// Set from a transaction's commit until its end: why a message of it was refused.
     pub committing: Option<Option<String>>,
     batches: BTreeMap<GroupId, Batch>,
-    /// By ticket: the tags of each batch on its way.
-    flights: BTreeMap<u64, Vec<Range>>,
+    /// By ticket: the tags of each batch on its way, and the number of its messages.
+    flights: BTreeMap<u64, (Vec<Range>, u64)>,
 }
 
 impl Publisher {
@@ -85,7 +85,10 @@ impl Publisher {
         result: Result<u64, Refusal>,
         port: &mut Port,
     ) -> Outcome {
-        let Some(tags) = self.flights.remove(&ticket) else { return Ok(()) };
+        let Some((tags, count)) = self.flights.remove(&ticket) else { return Ok(()) };
+        if result.is_err() {
+            port.setup.doorkeeper.refund(&port.login.env, count);
+        }
         // A queue that is deleted takes its messages with it, a moment earlier or later.
         let refusal = result.err().filter(|refusal| refusal.reason() != Reason::NotFound);
         match (&mut self.confirms, &mut self.committing, refusal) {
@@ -106,10 +109,10 @@ fn send(
     channel: u16,
     group: GroupId,
     port: &mut Port,
-) -> (u64, Vec<Range>) {
+) -> (u64, (Vec<Range>, u64)) {
     let model = Publish { priority: terms.priority.into(), ttl_ms: terms.ttl_ms, ..Publish::default() };
     let commands = packing::publish_as(&model, &messages, port.setup.limits.entry_bytes);
     // The connection stops reading while a disk is low, so what it has read is little, and has no way back.
     let commands = commands.into_iter().map(|command| Command { admitted: true, ..command });
-    (port.submit(channel, group, commands.collect(), bytes), tags)
+    (port.submit(channel, group, commands.collect(), bytes), (tags, messages.len() as u64))
 }
