@@ -30,20 +30,25 @@ const SECRET_BYTES_MIN: usize = 16;
 const RESPONSE_BYTES_MAX: usize = 64 << 10;
 
 type Resolver = BoxCloneSyncService<Name, std::vec::IntoIter<SocketAddr>, io::Error>;
-type Http = Client<HttpsConnector<HttpConnector<Resolver>>, Full<Bytes>>;
+type Tcp = HttpConnector<Resolver>;
+type Pool<Connector> = Client<Connector, Full<Bytes>>;
 
-/// One thread and one pool of connections serve all webhooks.
+/// One thread serves all webhooks, with a pool of connections for each scheme.
 static THREAD: LazyLock<ArbiterHandle> = LazyLock::new(|| Arbiter::new().handle());
-static HTTP: LazyLock<io::Result<Http>> = LazyLock::new(|| {
+static HTTP: LazyLock<Pool<Tcp>> = LazyLock::new(|| Client::builder(TokioExecutor::new()).build(tcp()));
+/// An error on a machine that trusts no authority.
+static HTTPS: LazyLock<io::Result<Pool<HttpsConnector<Tcp>>>> = LazyLock::new(|| {
+    let tls =
+        HttpsConnectorBuilder::new().with_provider_and_native_roots(tls::ring())?.https_only().enable_http1();
+    Ok(Client::builder(TokioExecutor::new()).build(tls.wrap_connector(tcp())))
+});
+
+fn tcp() -> Tcp {
     let mut tcp = HttpConnector::new_with_resolver(Resolver::new(tower::service_fn(resolve)));
     tcp.enforce_http(false);
     tcp.set_nodelay(true);
-    let tls = HttpsConnectorBuilder::new()
-        .with_provider_and_native_roots(tls::ring())?
-        .https_or_http()
-        .enable_http1();
-    Ok(Client::builder(TokioExecutor::new()).build(tls.wrap_connector(tcp)))
-});
+    tcp
+}
 
 /// Clouds serve a machine's credentials at such addresses.
 fn is_link_local(address: IpAddr) -> bool {
@@ -129,7 +134,10 @@ async fn send(
     request.headers_mut().extend(http_headers::to_http(&headers));
 
     let deadline = tokio::time::Instant::now() + Duration::from_millis(webhook.timeout_ms.into());
-    let response = HTTP.as_ref().map_err(ToString::to_string)?.request(request);
+    let response = match request.uri().scheme_str() {
+        Some("http") => HTTP.request(request),
+        _ => HTTPS.as_ref().map_err(ToString::to_string)?.request(request),
+    };
     let response = tokio::time::timeout_at(deadline, response).await;
     let (head, body) =
         response.map_err(|_| format!("no answer within {} ms", webhook.timeout_ms))??.into_parts();

@@ -9,9 +9,10 @@ use axum::http::{HeaderMap, StatusCode};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use hyper::service::service_fn;
 use hyper_util::rt::TokioIo;
+use quayside_test_cluster::wait_for;
 use ring::hmac;
 
-use crate::{cluster, column, run};
+use crate::{BINARY, cluster, column, run};
 
 const SECRET: &str = "a secret of the test's endpoint";
 
@@ -107,4 +108,29 @@ async fn posts_are_signed_bounded_and_retried_until_a_2xx() {
     assert!(!shown.contains("hidden-path") && !shown.contains(SECRET), "{shown}");
     run(&cluster, 1, "queue send a after-the-edit");
     cluster.wait_for(2, "queue", |queue| queue["total"] == 1);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn on_a_machine_that_trusts_no_authority_http_works_and_https_says_why_not() {
+    let ((endpoint, url), (_folder, mut cluster)) = (Endpoint::start().await, cluster(1));
+    for (name, url) in [("plain", url.clone()), ("secure", url.replace("http", "https"))] {
+        cluster.apply(&format!(
+            "[[queue]]\nname = '{name}'\nwebhook = {{ url = '{url}', secret = \"{SECRET}\" }}"
+        ));
+    }
+    cluster.kill(0);
+    let mut serve = tokio::process::Command::new(BINARY);
+    serve
+        .args(["serve", "--config", "n1.toml"])
+        .current_dir(&cluster.dir)
+        .stderr(std::process::Stdio::null());
+    let _node =
+        serve.env_remove("SSL_CERT_FILE").env("SSL_CERT_DIR", "inbox").kill_on_drop(true).spawn().unwrap();
+    for name in ["plain", "secure"] {
+        wait_for("the node", || cluster.json(0, &["queue", "send", name, name]));
+    }
+    cluster.wait_for(0, "queue", |queue| queue["total"] == 0);
+    assert_eq!(endpoint.posts.lock().unwrap()[0].1, "plain");
+    let problem = wait_for("a problem", || run(&cluster, 0, "queue show secure")["problems"].get(0).cloned());
+    assert!(problem.to_string().contains("root CA"), "{problem}");
 }
