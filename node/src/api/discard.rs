@@ -83,7 +83,7 @@ impl Call {
                 }
             };
             // The queue may be gone before its answer gets here.
-            let closed = async { node.submit(group, vec![Kind::Close(true).into()]).await };
+            let closed = node.submit(group, vec![Kind::Close(true).into()]);
             let closed = async {
                 closed.await.or_else(|it| if it.reason() == Reason::NotFound { Ok(0) } else { Err(it) })
             };
