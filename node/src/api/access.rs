@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use axum::http::HeaderMap;
 use quayside_core::catalog::tenants::{self, Act};
-use quayside_core::catalog::{Catalog, DEFAULT_ENV};
+use quayside_core::catalog::{self, Catalog, DEFAULT_ENV};
 use quayside_core::{CATALOG, GroupId};
 use quayside_protocol::internal::{Answer, QueueRecord, catalog_command::Change, query::Question};
 use quayside_protocol::v1::{AuditEntry, Token};
@@ -14,6 +14,7 @@ use tonic::{Request, Status};
 use super::{Api, LEADER_WAIT, committed, from_leader, refused};
 use crate::data_folder::hash_token;
 use crate::runtime::View;
+use crate::transport::Pass;
 
 /// A caller whose role has not been checked yet.
 #[derive(Clone)]
@@ -42,6 +43,17 @@ fn out_of_touch() -> Status {
 
 fn messaging_off(env: &str) -> Status {
     Status::failed_precondition(format!("messaging is switched off for the environment {env:?}"))
+}
+
+/// A queue that is exclusive to an AMQP connection is that connection's to take from and to change.
+pub fn need_shared(queue: &QueueRecord) -> Result<(), Status> {
+    if catalog::is_exclusive(queue) {
+        return Err(Status::failed_precondition(format!(
+            "{:?} is exclusive to the AMQP connection that declared it; others may only send to it or delete it",
+            catalog::name(queue)
+        )));
+    }
+    Ok(())
 }
 
 impl Api {
@@ -90,6 +102,16 @@ impl Caller {
             self.0.need_touch()?;
         }
         Ok(self.0)
+    }
+}
+
+impl Pass for Caller {
+    fn id(&self) -> &str {
+        &self.0.token.id
+    }
+
+    async fn withdrawn(self) {
+        self.0.api.node.view_when(|view| !self.0.is_active(view)).await;
     }
 }
 
@@ -168,19 +190,16 @@ impl Call {
         }
     }
 
+    fn is_active(&self, view: &View) -> bool {
+        let record = view.catalog.tenants.tokens.get(&self.token.id);
+        record.and_then(|it| it.token.as_ref()).is_some_and(|token| token.active)
+    }
+
     /// Returns once a call that sends or takes messages in `env` may no longer go on.
     pub async fn revoked(&self, env: &str) -> Status {
-        let objection = |view: &View| match view
-            .catalog
-            .tenants
-            .tokens
-            .get(&self.token.id)
-            .and_then(|it| it.token.as_ref())
-        {
-            Some(token) if token.active => {
-                (!tenants::is_messaging_on(&view.catalog.tenants, env)).then(|| messaging_off(env))
-            }
-            _ => Some(deactivated()),
+        let objection = |view: &View| match self.is_active(view) {
+            true => (!tenants::is_messaging_on(&view.catalog.tenants, env)).then(|| messaging_off(env)),
+            false => Some(deactivated()),
         };
         let mut in_touch = self.api.in_touch.subscribe();
         tokio::select! {

@@ -15,8 +15,9 @@ const FAILURES_PER_PAGE: usize = 1000;
 
 impl Call {
     async fn show_queue(&self, env: &str, name: &str) -> Reply<QueueInfo> {
-        let queue = self.queue(env, name)?;
-        Ok(Response::new(listings::queue_info(&self.api.node, &queue, &self.catalog()).await))
+        let (queue, catalog) = (self.queue(env, name)?, self.catalog());
+        let info = listings::queue_info(&self.api.node, &queue, &catalog).await;
+        Ok(Response::new(QueueInfo { bindings: catalog.wiring(&queue.env).bindings_to(name), ..info }))
     }
 
     /// `expected` is the revision of the settings that these replace, or 0 for a new queue.
@@ -96,6 +97,39 @@ impl Admin for Api {
         Ok(Response::new(ListQueuesResponse {
             queues: listings::queues(&self.node, env.as_deref(), &filter).await?,
         }))
+    }
+
+    async fn list_exchanges(&self, request: Request<ListExchangesRequest>) -> Reply<ListExchangesResponse> {
+        let (call, ListExchangesRequest { env }) = open(request, Act::Read)?;
+        Ok(Response::new(ListExchangesResponse { exchanges: call.exchanges(&env)? }))
+    }
+
+    async fn get_exchange(&self, request: Request<ExchangeRequest>) -> Reply<ExchangeInfo> {
+        let (call, ExchangeRequest { env, exchange }) = open(request, Act::Read)?;
+        call.exchange(&env, &exchange).map(Response::new)
+    }
+
+    async fn create_exchange(&self, request: Request<CreateExchangeRequest>) -> Reply<ExchangeInfo> {
+        let (call, CreateExchangeRequest { env, spec }) = open(request, Act::Administer)?;
+        call.create_exchange(&env, spec.unwrap_or_default()).await.map(Response::new)
+    }
+
+    async fn delete_exchange(
+        &self,
+        request: Request<DeleteExchangeRequest>,
+    ) -> Reply<DeleteExchangeResponse> {
+        let (call, request) = open(request, Act::Administer)?;
+        call.delete_exchange(request).await.map(|()| Response::new(DeleteExchangeResponse {}))
+    }
+
+    async fn bind(&self, request: Request<BindingRequest>) -> Reply<Binding> {
+        let (call, request) = open(request, Act::Administer)?;
+        call.set_binding(request, true).await.map(Response::new)
+    }
+
+    async fn unbind(&self, request: Request<BindingRequest>) -> Reply<Binding> {
+        let (call, request) = open(request, Act::Administer)?;
+        call.set_binding(request, false).await.map(Response::new)
     }
 
     async fn list_streams(&self, request: Request<ListStreamsRequest>) -> Reply<ListStreamsResponse> {

@@ -15,7 +15,7 @@ use tokio::time::{Instant, sleep, timeout};
 use tokio_util::either::Either;
 
 use super::Api;
-use super::usage::Quotas;
+use super::quotas::Quotas;
 use crate::data_folder::hash_token;
 use crate::runtime;
 use crate::transport::seats::Seat;
@@ -45,6 +45,10 @@ impl Doorkeeper for Keeper {
 
     fn admit(&self, env: &str, count: u64) -> Result<(), String> {
         self.0.admit(env, count).map_err(|status| status.message().to_owned())
+    }
+
+    fn refund(&self, env: &str, count: u64) {
+        self.0.refund(env, count);
     }
 }
 

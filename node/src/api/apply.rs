@@ -4,17 +4,37 @@ use std::collections::BTreeMap;
 use std::path::Path;
 
 use quayside_connectors::{Directory, SinkUrl};
-use quayside_core::catalog::Catalog;
+use quayside_core::catalog::{Catalog, RESERVED_PREFIX};
 use quayside_formats::Settings;
-use quayside_protocol::internal::{Declare, catalog_command};
+use quayside_protocol::internal::{Declare, QueueRecord, catalog_command};
 use quayside_protocol::v1::{ApplyRequest, Change, QueueSpec, StreamSpec, connector_spec::Source};
 use tonic::Status;
 
-use super::access::Call;
+use super::access::{Call, need_shared};
 use super::{changes, refused, specs};
 use crate::config::check_name;
 
 const PARSERS_MAX: u32 = 64;
+
+/// Their later declarations are compared with their first, so most settings are free to change.
+fn spare_amqp_clients(spec: &QueueSpec, old: Option<&QueueRecord>) -> Result<(), Status> {
+    let name = &spec.name;
+    match old {
+        None if name.starts_with(RESERVED_PREFIX) => Err(Status::invalid_argument(format!(
+            "{name:?} cannot name a queue: AMQP reserves the names that start with {RESERVED_PREFIX:?}"
+        ))),
+        Some(old @ QueueRecord { origin: Some(_), spec: Some(old_spec), .. }) => {
+            need_shared(old)?;
+            if old_spec.auto_delete != spec.auto_delete {
+                return Err(Status::failed_precondition(format!(
+                    "auto_delete of {name:?} cannot change: an AMQP client declared it, and could not do so again"
+                )));
+            }
+            Ok(())
+        }
+        _ => Ok(()),
+    }
+}
 
 impl Call {
     /// `before` is the latest catalog, and `expected` is as in `Declare`.
@@ -32,6 +52,9 @@ impl Call {
         let declare = Declare { request: Some(request.clone()), sink_locations, expected, origin: None };
         let mut after = before.clone();
         after.declare(&declare).map_err(refused)?;
+        for spec in &request.queues {
+            spare_amqp_clients(spec, before.queue(&request.env, &spec.name).map(AsRef::as_ref))?;
+        }
         let changes = changes::between(before, &after, &request);
         if !request.dry_run && after.revision > before.revision {
             let audit = changes.iter().filter(|change| change.action != "unchanged").map(|change| {

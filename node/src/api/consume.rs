@@ -7,7 +7,7 @@ use quayside_protocol::v1::{ConsumeRequest, ConsumeResponse, Settle, Subscribe, 
 use tokio::sync::mpsc::{Receiver, Sender, channel};
 use tonic::{Status, Streaming};
 
-use super::access::Call;
+use super::access::{Call, need_shared};
 use super::get::messages_taken_back;
 use super::messages::{self, Holder, PREFETCH_MAX, RESPONSE_BYTES};
 use super::refused;
@@ -37,6 +37,7 @@ pub fn start(
     requests: Streaming<ConsumeRequest>,
 ) -> Result<Receiver<Result<ConsumeResponse, Status>>, Status> {
     let (queue, node) = (call.open_queue(&subscribe.env, &subscribe.queue)?, &call.api.node);
+    need_shared(&queue)?;
     let prefetch =
         if subscribe.prefetch == 0 { DEFAULT_PREFETCH } else { subscribe.prefetch.min(PREFETCH_MAX) };
     let mut consumer = Consumer {

@@ -11,7 +11,7 @@ use quayside_protocol::v1::{Delivery, GetRequest, SettleRequest};
 use tokio::time::timeout;
 use tonic::Status;
 
-use super::access::Call;
+use super::access::{Call, need_shared};
 use super::messages::{self, Holder, RESPONSE_BYTES};
 use super::{committed, from_leader, refused};
 use crate::runtime::LocalClient;
@@ -85,6 +85,7 @@ pub fn messages_taken_back() -> Status {
 impl Call {
     pub async fn get(&self, request: GetRequest) -> Result<Vec<Delivery>, Status> {
         let queue = self.open_queue(&request.env, &request.queue)?;
+        need_shared(&queue)?;
         if request.wait_ms > WAIT_MAX_MS {
             return Err(Status::invalid_argument(format!("wait_ms may be at most {WAIT_MAX_MS}")));
         }
@@ -112,8 +113,10 @@ impl Call {
 
     /// It works while messaging is off, so that what was taken before can be finished.
     pub async fn settle(&self, request: SettleRequest) -> Result<(), Status> {
-        let group = self.application_queue(&request.env, &request.queue)?.group;
-        let verdict = messages::verdict(request.verdict, request.reason, request.delay_ms)?;
+        let queue = self.application_queue(&request.env, &request.queue)?;
+        need_shared(&queue)?;
+        let (group, verdict) =
+            (queue.group, messages::verdict(request.verdict, request.reason, request.delay_ms)?);
         if !(1..=COUNT_MAX as usize).contains(&request.receipts.len()) {
             return Err(Status::invalid_argument(format!("give from 1 to {COUNT_MAX} receipts")));
         }

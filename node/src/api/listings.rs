@@ -82,6 +82,7 @@ pub async fn queue_info(node: &Arc<Node>, queue: &QueueRecord, catalog: &Catalog
     let word = match consumers {
         _ if !info.stream && !tenants::is_messaging_on(&catalog.tenants, &queue.env) => "off",
         _ if is_at(total, spec.max_messages) || is_at(bytes, spec.max_bytes) => "full",
+        _ if spec.max_ready.is_some_and(|max_ready| ready >= max_ready) => "full",
         0 => "idle",
         _ => "running",
     };

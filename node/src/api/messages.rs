@@ -12,6 +12,7 @@ use quayside_protocol::v1::{Delivery, Message, Verdict};
 use tonic::Status;
 
 pub const PREFETCH_MAX: u32 = 100_000;
+pub const PRIORITY_MAX: u32 = 255;
 /// A response ends with the message that takes it past this, which most gRPC clients accept by default.
 pub const RESPONSE_BYTES: usize = 2 << 20;
 const REASON_BYTES_MAX: usize = 1024;

@@ -7,12 +7,14 @@ mod apply;
 mod changes;
 mod consume;
 mod discard;
+mod exchanges;
 mod get;
 mod listings;
 mod messages;
 mod plain;
 mod publish;
 mod queues;
+mod quotas;
 mod specs;
 mod tenancy;
 mod usage;
@@ -30,6 +32,7 @@ use tonic::service::Routes;
 use tonic::{Response, Status};
 
 pub use self::amqp::AmqpPort;
+pub use self::exchanges::describe_arguments;
 pub use self::messages::headers_of;
 use crate::runtime::Node;
 use crate::transport::{self, REQUEST_BYTES_MAX, TlsAcceptor};
@@ -45,7 +48,7 @@ struct Api {
     node: Arc<Node>,
     own_files: OwnFiles,
     room: Arc<publish::Room>,
-    quotas: Arc<usage::Quotas>,
+    quotas: Arc<quotas::Quotas>,
     /// Whether this node has heard from the catalog lately enough to trust what it knows of tokens.
     in_touch: watch::Sender<bool>,
 }

@@ -42,6 +42,7 @@ struct SendOptions {
     env: String,
     priority: u32,
     delay_ms: u64,
+    ttl_ms: Option<u64>,
 }
 
 async fn send(
@@ -51,7 +52,7 @@ async fn send(
     headers: HeaderMap,
     body: Body,
 ) -> Reply {
-    let (call, SendOptions { env, priority, delay_ms }) = (caller.may(Act::Message)?, options(&uri)?);
+    let (call, SendOptions { env, priority, delay_ms, ttl_ms }) = (caller.may(Act::Message)?, options(&uri)?);
     let not_text = |_| Status::invalid_argument("a header is not UTF-8");
     let key = headers
         .get("idempotency-key")
@@ -59,7 +60,8 @@ async fn send(
         .map_err(not_text)?;
     let size = headers.get(CONTENT_LENGTH).and_then(|length| length.to_str().ok()?.parse().ok());
     let (idempotency_key, headers) = (key.to_owned(), http_headers::from_http(&headers).map_err(not_text)?);
-    let messages = vec![Message { headers, priority, delay_ms, idempotency_key, ..Message::default() }];
+    let messages =
+        vec![Message { headers, priority, delay_ms, ttl_ms, idempotency_key, ..Message::default() }];
     let pieces = body.into_data_stream().map_err(|error| Failure::from(error).0);
     let published = call.upload(PublishRequest { env, queue, messages }, size, pieces).await?;
     Ok(([(CONTENT_TYPE, "application/json")], format!("{}\n", serde_json::json!(published))).into_response())

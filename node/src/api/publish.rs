@@ -13,7 +13,8 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tonic::Status;
 
 use super::access::Call;
-use super::{messages, refused};
+use super::messages::{self, PRIORITY_MAX};
+use super::{Api, refused};
 use crate::transport::REQUEST_BYTES_MAX;
 
 /// What a call costs the node while it waits, besides its messages.
@@ -46,25 +47,29 @@ fn check_size(queue: &QueueRecord, bytes: u64) -> Result<(), Status> {
     }
 }
 
-/// Neighbours that are alike share a command, which is what makes a bulk cheap.
+/// Neighbours that are alike share a command, which is what makes a bulk cheap. But a command is refused whole,
+/// so for a queue with a limit each message has its own: a bulk then fills it, however large the bulk is.
 fn commands(queue: &QueueRecord, messages: Vec<Message>, entry_bytes: usize) -> Result<Vec<Command>, Status> {
     let (mut commands, mut alike, mut model) = (Vec::new(), Vec::new(), Publish::default());
-    for Message { body, headers, priority, delay_ms, idempotency_key } in messages {
+    let one_by_one = queue.spec.as_ref().is_some_and(rules::may_refuse);
+    for Message { body, headers, priority, delay_ms, idempotency_key, ttl_ms } in messages {
         check_size(queue, body.len() as u64)?;
         messages::check_delay(delay_ms)?;
-        if priority > 255 || idempotency_key.len() > KEY_BYTES_MAX {
-            let message =
-                format!("a priority may be at most 255, and an idempotency key {KEY_BYTES_MAX} bytes");
+        if priority > PRIORITY_MAX || idempotency_key.len() > KEY_BYTES_MAX {
+            let message = format!(
+                "a priority may be at most {PRIORITY_MAX}, and an idempotency key {KEY_BYTES_MAX} bytes"
+            );
             return Err(Status::invalid_argument(message));
         }
-        if (priority, delay_ms) != (model.priority, model.delay_ms)
+        if one_by_one
+            || (priority, delay_ms, ttl_ms) != (model.priority, model.delay_ms, model.ttl_ms)
             || !idempotency_key.is_empty()
             || !model.key.is_empty()
         {
             commands.extend(packing::publish_as(&model, &std::mem::take(&mut alike), entry_bytes));
             let key = (!idempotency_key.is_empty()).then(|| blake3::hash(idempotency_key.as_bytes()));
             let key = key.map(|hash| Bytes::copy_from_slice(&hash.as_bytes()[..16])).unwrap_or_default();
-            model = Publish { priority, delay_ms, key, ..Publish::default() };
+            model = Publish { priority, delay_ms, ttl_ms, key, ..Publish::default() };
         }
         alike.push(packing::Message { properties: messages::properties(headers)?, body });
     }
@@ -130,26 +135,41 @@ impl Call {
         request: PublishRequest,
         room: OwnedSemaphorePermit,
     ) -> Result<PublishResponse, Status> {
-        let (queue, node) = (self.open_queue(&request.env, &request.queue)?, self.api.node.clone());
-        let (group, count) = (queue.group, request.messages.len());
-        let commands = commands(&queue, request.messages, node.limits.entry_bytes)?;
-        self.api.quotas.admit(&queue.env, count as u64)?;
-        let count_of = |command: &Command| {
-            if let Some(Kind::Publish(publish)) = &command.kind { publish.count } else { 0 }
-        };
-        let counts: Vec<u32> = commands.iter().map(count_of).collect();
+        let (queue, api) = (self.open_queue(&request.env, &request.queue)?, self.api.clone());
+        let commands = commands(&queue, request.messages, api.node.limits.entry_bytes)?;
+        let env = queue.env.clone();
         // The router keeps the commands even if the caller hangs up, so their room stays taken until they commit.
-        let submitted = tokio::spawn(async move { (node.submit(group, commands).await, drop(room)).0 });
-        let result = tokio::select! {
+        let submitted = tokio::spawn(async move { (api.enqueue(&queue, commands).await, drop(room)).0 });
+        tokio::select! {
             biased;
             result = submitted => result.map_err(|error| Status::internal(error.to_string()))?,
-            status = self.revoked(&queue.env) => return Err(status),
+            status = self.revoked(&env) => Err(status),
+        }
+    }
+}
+
+impl Api {
+    /// Only what the queue takes stays counted against the tiers.
+    async fn enqueue(&self, queue: &QueueRecord, commands: Vec<Command>) -> Result<PublishResponse, Status> {
+        let count_of = |command: &Command| {
+            if let Some(Kind::Publish(publish)) = &command.kind { publish.count.into() } else { 0 }
         };
-        result.map(|duplicates| PublishResponse { duplicates }).map_err(|mut refusal| {
-            if let taken @ 1.. = counts.iter().take(refusal.commands_before as usize).sum::<u32>() {
-                refusal.message += &format!(". It took the first {taken} of the {count} messages");
+        let counts: Vec<u64> = commands.iter().map(count_of).collect();
+        let count = counts.iter().sum();
+        self.quotas.admit(&queue.env, count)?;
+        match self.node.submit(queue.group, commands).await {
+            Ok(duplicates) => {
+                self.quotas.refund(&queue.env, duplicates);
+                Ok(PublishResponse { duplicates })
             }
-            refused(refusal)
-        })
+            Err(mut refusal) => {
+                let taken: u64 = counts.iter().take(refusal.commands_before as usize).sum();
+                self.quotas.refund(&queue.env, count - taken);
+                if taken > 0 {
+                    refusal.message += &format!(". It took the first {taken} of the {count} messages");
+                }
+                Err(refused(refusal))
+            }
+        }
     }
 }

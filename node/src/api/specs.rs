@@ -6,10 +6,13 @@ use quayside_core::queue::rules::{self, CLASSIC, MESSAGE_BYTES_MAX, QUORUM, REPL
 use quayside_protocol::v1::{QueueSpec, Webhook};
 use serde_json::{Value, json};
 
+use super::messages::PRIORITY_MAX;
 use crate::config::check_name;
 use crate::poster;
 
 const CONCURRENCY_MAX: u32 = 256;
+/// That of an AMQP short string.
+const ROUTE_BYTES_MAX: usize = 255;
 const WEBHOOK_TEXT_BYTES_MAX: usize = 4096;
 
 pub fn check(kind: &str, spec: &QueueSpec) -> Result<(), String> {
@@ -29,6 +32,26 @@ fn check_settings(spec: &QueueSpec) -> Result<(), String> {
     require(
         spec.max_message_bytes <= MESSAGE_BYTES_MAX,
         format!("max_message_bytes may be at most {MESSAGE_BYTES_MAX}"),
+    )?;
+    require(
+        rules::overflow(spec).is_some(),
+        "overflow must be reject-publish, reject-publish-dlx or drop-head".into(),
+    )?;
+    require(spec.max_priority <= Some(PRIORITY_MAX), format!("max_priority may be at most {PRIORITY_MAX}"))?;
+    require(
+        Some(spec.min_priority) <= spec.max_priority,
+        format!(
+            "min_priority may be at most max_priority, which is {}",
+            spec.max_priority.unwrap_or_default()
+        ),
+    )?;
+    require(
+        spec.dead_letter_exchange.is_some() || spec.dead_letter_routing_key.is_none(),
+        "dead_letter_routing_key needs dead_letter_exchange, which is \"\" for the default exchange".into(),
+    )?;
+    require(
+        spec.dead_letter_exchange().len().max(spec.dead_letter_routing_key().len()) <= ROUTE_BYTES_MAX,
+        format!("dead_letter_exchange and dead_letter_routing_key may each have {ROUTE_BYTES_MAX} bytes"),
     )?;
     let Some(Webhook { url, secret, timeout_ms, concurrency }) = &spec.webhook else { return Ok(()) };
     require(
@@ -75,7 +98,10 @@ fn set_values(spec: &QueueSpec) -> BTreeMap<String, Value> {
 
 /// For people: those that are set, with no secret among them.
 pub fn settings(spec: &QueueSpec) -> BTreeMap<String, String> {
-    let text = |value: Value| value.as_str().map_or_else(|| value.to_string(), String::from);
+    // An empty text keeps its quotes, or it would not be seen.
+    let text = |value: Value| {
+        value.as_str().filter(|it| !it.is_empty()).map_or_else(|| value.to_string(), String::from)
+    };
     set_values(&shown(spec)).into_iter().map(|(key, value)| (key, text(value))).collect()
 }
 

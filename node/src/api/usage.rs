@@ -8,12 +8,12 @@ use std::time::Duration;
 use futures_util::future::join_all;
 use jiff::civil::Date;
 use jiff::{Timestamp, ToSpan};
-use parking_lot::Mutex;
 use quayside_core::usage::{self, is_reached};
 use quayside_protocol::internal::{Usage, query::Question};
-use quayside_protocol::v1::{GetUsageResponse, Tier, UsageDay};
+use quayside_protocol::v1::{GetUsageResponse, UsageDay};
 use tonic::Status;
 
+use super::quotas::covers;
 use super::{Api, listings};
 
 /// How often the tiers are checked: while one refuses, and while all only warn.
@@ -31,27 +31,6 @@ fn day_number(date: Date) -> u32 {
 
 fn days_of(month: Date) -> Range<u32> {
     day_number(month.first_of_month())..day_number(month.last_of_month()) + 1
-}
-
-/// By environment, or `None` for the cluster: each tier, and the month's total as this node knows it.
-#[derive(Default)]
-pub struct Quotas(Mutex<BTreeMap<Option<String>, (Tier, u64)>>);
-
-impl Quotas {
-    /// Counts the messages at once. Those through other nodes are counted at the next check.
-    pub fn admit(&self, env: &str, count: u64) -> Result<(), Status> {
-        let applies = |scope: &Option<String>| scope.as_ref().is_none_or(|scope| scope == env);
-        let mut quotas = self.0.lock();
-        let mut tiers = quotas.iter().filter(|(scope, _)| applies(scope)).map(|(_, quota)| quota);
-        if let Some((tier, _)) = tiers.find(|(tier, total)| tier.refuse && is_reached(tier, *total)) {
-            let Tier { name, monthly_limit, .. } = tier;
-            return Err(Status::resource_exhausted(format!(
-                "the tier {name:?} has reached its monthly limit of {monthly_limit} messages"
-            )));
-        }
-        quotas.iter_mut().filter(|(scope, _)| applies(scope)).for_each(|(_, (_, total))| *total += count);
-        Ok(())
-    }
 }
 
 impl Api {
@@ -126,20 +105,11 @@ impl Api {
             // The check that this change starts will set them.
             return true;
         }
-        let mut quotas = self.quotas.0.lock();
-        let before = std::mem::take(&mut *quotas);
-        for (scope, tier) in tiers {
-            let counted = sums.iter().filter(|(env, _)| scope.as_ref().is_none_or(|scope| scope == *env));
+        self.quotas.set(tiers.into_iter().map(|(scope, tier)| {
+            let counted = sums.iter().filter(|(env, _)| covers(&scope, env));
             let total = counted.map(|(_, sum)| usage::total(sum, days_of(today()))).sum();
-            if is_reached(&tier, total)
-                && !before.get(&scope).is_some_and(|(tier, total)| is_reached(tier, *total))
-            {
-                let scope = scope.as_deref().unwrap_or("the cluster");
-                tracing::warn!("{scope} has reached the monthly limit of its tier {:?}", tier.name);
-            }
-            quotas.insert(scope, (tier, total));
-        }
-        quotas.values().any(|(tier, _)| tier.refuse)
+            (scope, tier, total)
+        }))
     }
 
     pub async fn watch_quotas(self) {

@@ -8,7 +8,7 @@ use quayside_client::Client;
 use quayside_client::v1::ApplyRequest;
 
 use super::output::{print_json, print_list};
-use super::{printable, queue, spec_file, stream, tenancy};
+use super::{exchange, printable, queue, spec_file, stream, tenancy};
 
 #[derive(Subcommand)]
 pub enum ClusterCommand {
@@ -25,6 +25,9 @@ pub enum ClusterCommand {
     /// Manage queues, and send and take messages
     #[command(subcommand)]
     Queue(Box<queue::Verb>),
+    /// Manage exchanges, which route AMQP messages and dead letters to queues
+    #[command(subcommand)]
+    Exchange(exchange::Verb),
     /// Inspect streams
     #[command(subcommand)]
     Stream(stream::Verb),
@@ -48,6 +51,7 @@ pub async fn run(command: ClusterCommand, client: &Client, json: bool) -> anyhow
                 .await
         }
         ClusterCommand::Queue(verb) => queue::run(*verb, client, json).await,
+        ClusterCommand::Exchange(verb) => exchange::run(verb, client, json).await,
         ClusterCommand::Stream(verb) => stream::run(verb, client, json).await,
         ClusterCommand::Tenancy(command) => tenancy::run(command, client, json).await,
         ClusterCommand::Node(NodeVerb::List) => {

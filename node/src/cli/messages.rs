@@ -88,6 +88,9 @@ pub struct Send {
     /// Keep them out of reach for this long, such as 10m
     #[arg(long, value_name = "TIME", default_value = "0s", value_parser = milliseconds)]
     delay: u64,
+    /// Dead-letter them, or else drop them, if they still wait after this long
+    #[arg(long, value_name = "TIME", value_parser = milliseconds)]
+    ttl: Option<u64>,
     /// Drop the message if the queue has seen this key lately. Further messages get KEY/1, KEY/2 and so on
     #[arg(long, value_name = "KEY")]
     idempotency_key: Option<String>,
@@ -245,6 +248,7 @@ async fn send(mut what: Send, client: &Client, json: bool) -> anyhow::Result<()>
         headers: what.headers.into_iter().collect(),
         priority: what.priority.into(),
         delay_ms: what.delay,
+        ttl_ms: what.ttl,
         ..Message::default()
     };
     let (mut sent, mut duplicates) = (0, 0);

@@ -1,6 +1,7 @@
 //! The command line.
 
 mod cluster;
+mod exchange;
 mod failed;
 mod files;
 mod messages;

@@ -4,6 +4,7 @@ use std::io::{self, Write};
 
 use comfy_table::{Table, presets};
 use serde::Serialize;
+use serde_json::Value;
 
 /// Shows control characters as escapes, so that a file's text cannot steer the terminal.
 pub fn printable(text: &str) -> String {
@@ -32,6 +33,19 @@ pub fn print_list<T: Serialize, const N: usize>(
     table.add_rows(items.iter().map(|item| row(item).map(|cell| printable(&cell))));
     table.column_iter_mut().for_each(|column| _ = column.set_padding((0, 2)));
     writeln!(io::stdout(), "{}", table.trim_fmt())
+}
+
+/// One thing, with a line for each of its fields.
+pub fn print_fields(kind: &str, name: &str, fields: &[(String, &Value)]) -> io::Result<()> {
+    fn text(value: &Value) -> String {
+        match value {
+            Value::Null => "-".into(),
+            Value::String(text) if !text.is_empty() => text.clone(),
+            Value::Array(items) => items.iter().map(text).collect::<Vec<_>>().join(", "),
+            other => other.to_string(),
+        }
+    }
+    print_list(fields, false, [kind, &printable(name)], |(key, value)| [key.clone(), text(value)])
 }
 
 /// The outcome of a change: `value` for programs, and `sentence` for people.

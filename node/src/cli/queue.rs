@@ -7,7 +7,8 @@ use quayside_client::Client;
 use quayside_client::v1::*;
 use serde_json::{Value, json};
 
-use super::output::{count, print_json, print_list, print_outcome};
+use super::exchange::print_bindings;
+use super::output::{count, print_fields, print_json, print_list, print_outcome};
 use super::queue_settings::Settings;
 use super::{failed, messages};
 
@@ -21,7 +22,7 @@ pub enum Verb {
         #[command(flatten)]
         settings: Settings,
     },
-    /// Show a queue's settings and counts
+    /// Show a queue's settings, counts and bindings
     Show { name: String },
     /// Change some of a queue's settings
     Edit {
@@ -167,6 +168,7 @@ fn show(queue: &QueueInfo, json: bool) -> io::Result<()> {
     let keys = [
         "env",
         "status",
+        "exclusive",
         "leader",
         "voters",
         "learners",
@@ -191,13 +193,6 @@ fn show(queue: &QueueInfo, json: bool) -> io::Result<()> {
             .filter(|(key, _)| *key != "secret")
             .map(|(key, value)| (format!("webhook.{key}"), value)),
     );
-    print_list(&rows, false, ["QUEUE", &queue.name], |(key, value)| {
-        let text = |value: &Value| value.as_str().map_or_else(|| value.to_string(), String::from);
-        [
-            key.clone(),
-            value
-                .as_array()
-                .map_or_else(|| text(value), |items| items.iter().map(text).collect::<Vec<_>>().join(", ")),
-        ]
-    })
+    print_fields("QUEUE", &queue.name, &rows)?;
+    print_bindings(&queue.bindings)
 }

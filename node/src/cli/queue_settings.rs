@@ -52,6 +52,36 @@ pub struct Settings {
     /// Deliver only to the consumer that came first
     #[arg(long)]
     single_active_consumer: bool,
+    /// Overflow past this many ready messages
+    #[arg(long, value_name = "N")]
+    max_ready: Option<u64>,
+    /// Overflow past this many bytes in the ready messages' bodies
+    #[arg(long, value_name = "N")]
+    max_ready_bytes: Option<u64>,
+    /// Refuse the new message, also dead-letter it, or push out the next one [default: reject-publish]
+    #[arg(long, value_parser = ["reject-publish", "reject-publish-dlx", "drop-head"])]
+    overflow: Option<String>,
+    /// Route here what is rejected, expires, overflows or passes the delivery limit; '' is the default exchange
+    #[arg(long, value_name = "EXCHANGE")]
+    dead_letter_exchange: Option<String>,
+    /// [default: the message's own]
+    #[arg(long, value_name = "KEY")]
+    dead_letter_routing_key: Option<String>,
+    /// Discard what passes the message TTL, instead of keeping it in the failed list
+    #[arg(long)]
+    drop_expired: bool,
+    /// Discard what passes the delivery limit, instead of keeping it in the failed list
+    #[arg(long)]
+    drop_undeliverable: bool,
+    /// Delete the queue once it has had no consumer and no get for this long
+    #[arg(long, value_name = "TIME", value_parser = positive_milliseconds)]
+    expires: Option<u64>,
+    /// Count a lower priority as this one
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u8).range(1..))]
+    min_priority: Option<u8>,
+    /// Count a higher priority as this one [default: 255]
+    #[arg(long, value_name = "N")]
+    max_priority: Option<u8>,
     /// POST each message here
     #[arg(long, value_name = "URL")]
     webhook_url: Option<String>,
@@ -99,7 +129,16 @@ impl Settings {
             dedup_window_ms: self.dedup_window.unwrap_or(0),
             single_active_consumer: self.single_active_consumer,
             webhook: Some(webhook).filter(|webhook| *webhook != Webhook::default()),
-            ..QueueSpec::default()
+            max_ready: self.max_ready,
+            max_ready_bytes: self.max_ready_bytes,
+            overflow: self.overflow.unwrap_or_default(),
+            dead_letter_exchange: self.dead_letter_exchange,
+            dead_letter_routing_key: self.dead_letter_routing_key,
+            drop_expired: self.drop_expired,
+            drop_undeliverable: self.drop_undeliverable,
+            expires_ms: self.expires.unwrap_or(0),
+            min_priority: self.min_priority.map_or(0, u32::from),
+            max_priority: self.max_priority.map(u32::from),
         }
     }
 }

@@ -9,6 +9,7 @@ use std::time::Duration;
 use axum::body::Body;
 use axum::extract::Request;
 use axum::response::{IntoResponse, Response};
+use futures_util::FutureExt;
 use http_body_util::BodyExt;
 use hyper::body::Incoming;
 use hyper::service::service_fn;
@@ -18,11 +19,12 @@ use quayside_client::WINDOW_BYTES;
 use rustix::net::sockopt;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::net::{TcpListener, TcpStream};
-use tokio::time::timeout;
+use tokio::time::{sleep, timeout};
 use tokio_rustls::TlsAcceptor;
 use tokio_util::either::Either;
 use tonic::Status;
 
+use super::passes::Passes;
 use super::seats::{self, Seat};
 use super::{Failure, Routes, is_grpc, tls};
 
@@ -35,6 +37,8 @@ pub const STRANGER_LIMIT: Duration = Duration::from_secs(10);
 /// For the headers of each HTTP/1.1 request, counted from the end of the one before.
 const HEADER_LIMIT: Duration = Duration::from_secs(60);
 const IDLE_LIMIT: Duration = Duration::from_secs(300);
+/// For the calls of a withdrawn pass to tell their caller why they end.
+const WITHDRAWN_LIMIT: Duration = Duration::from_secs(3);
 /// A consumer whose machine has vanished must not hold its messages for ever.
 const PROBE_PAUSE: Duration = Duration::from_secs(30);
 
@@ -116,30 +120,42 @@ async fn serve(
     };
     let stream = timeout(STRANGER_LIMIT, opening).await??;
     let lacks_tls = tls.is_some() && matches!(stream, Either::Right(_));
+    let passes = Arc::new(Passes::default());
     let service = service_fn(|request: Request<Incoming>| {
-        let (routes, seat) = (routes.clone(), seat.clone());
-        async move { Ok::<_, Infallible>(respond(&routes, &seat, lacks_tls, request.map(Body::new)).await) }
+        let (routes, seat, passes) = (routes.clone(), seat.clone(), passes.clone());
+        async move {
+            Ok::<_, Infallible>(respond(&routes, &seat, &passes, lacks_tls, request.map(Body::new)).await)
+        }
     });
     let protocols = protocols();
     let mut connection = pin!(protocols.serve_connection(TokioIo::new(stream), service));
     tokio::select! {
         result = &mut connection => return result.map_err(io::Error::other),
-        () = seat.idle(STRANGER_LIMIT, IDLE_LIMIT) => connection.as_mut().graceful_shutdown(),
+        () = seat.idle(STRANGER_LIMIT, IDLE_LIMIT) => {}
+        () = passes.any_withdrawn() => {}
     }
+    connection.as_mut().graceful_shutdown();
     // A call may have crossed the farewell, and a large response may still be on its way.
     tokio::select! {
         result = connection => result.map_err(io::Error::other),
         () = seat.idle(Duration::from_secs(1), IDLE_LIMIT) => Ok(()),
+        () = passes.all_withdrawn().then(|()| sleep(WITHDRAWN_LIMIT)) => Ok(()),
     }
 }
 
-async fn respond(routes: &Routes, seat: &Seat, lacks_tls: bool, mut request: Request) -> Response {
+async fn respond(
+    routes: &Routes,
+    seat: &Seat,
+    passes: &Passes,
+    lacks_tls: bool,
+    mut request: Request,
+) -> Response {
     let is_grpc = is_grpc(&request);
     let refuse = |status: Status| if is_grpc { status.into_http() } else { Failure(status).into_response() };
     if lacks_tls {
         return refuse(Status::failed_precondition("this port takes only TLS; use https:// in its address"));
     }
-    if let Err(status) = (routes.gate)(&mut request) {
+    if let Err(status) = (routes.gate)(&mut request, passes) {
         return refuse(status);
     }
     let busy = seat.busy();

@@ -6,6 +6,7 @@ mod bridge;
 pub mod certificates;
 mod intake;
 mod listener;
+mod passes;
 pub mod seats;
 mod status;
 pub mod tls;
@@ -28,6 +29,8 @@ use tower::ServiceExt;
 pub use self::intake::REQUEST_BYTES_MAX;
 use self::intake::{Budget, Framing, Reader};
 pub use self::listener::{STRANGER_LIMIT, accept_clients, raise_open_files};
+pub use self::passes::Pass;
+use self::passes::Passes;
 pub use self::status::Failure;
 
 const PACKAGE: &str = "quayside.v1";
@@ -35,7 +38,7 @@ const GRPC: &str = "application/grpc";
 
 /// `gate` sees the headers of each request before any of its body is read. What it returns goes into the
 /// request's extensions. This ends only with an error.
-pub async fn serve<C: Clone + Send + Sync + 'static>(
+pub async fn serve<C: Pass>(
     listener: std::net::TcpListener,
     tls: Option<TlsAcceptor>,
     grpc: Router,
@@ -47,8 +50,9 @@ pub async fn serve<C: Clone + Send + Sync + 'static>(
         let public = service.methods().filter(|_| service.package_name() == PACKAGE);
         methods.extend(public.map(|method| (format!("{}/{}", service.name(), method.name()), method)));
     }
-    let gate = Box::new(move |request: &mut Request| {
+    let gate = Box::new(move |request: &mut Request, passes: &Passes| {
         let caller = gate(request.headers())?;
+        passes.note(&caller);
         request.extensions_mut().insert(caller);
         Ok(())
     });
@@ -57,7 +61,7 @@ pub async fn serve<C: Clone + Send + Sync + 'static>(
     listener::listen(listener, tls, Arc::new(routes)).await
 }
 
-type Gate = Box<dyn Fn(&mut Request) -> Result<(), Status> + Send + Sync>;
+type Gate = Box<dyn Fn(&mut Request, &Passes) -> Result<(), Status> + Send + Sync>;
 
 struct Routes {
     gate: Gate,
@@ -112,6 +116,16 @@ mod tests {
     use quayside_protocol::v1;
 
     use super::*;
+
+    impl Pass for String {
+        fn id(&self) -> &str {
+            self
+        }
+
+        async fn withdrawn(self) {
+            std::future::pending().await
+        }
+    }
 
     async fn curl(address: std::net::SocketAddr, path: &str, arguments: &[&str]) -> String {
         let mut curl = tokio::process::Command::new("curl");

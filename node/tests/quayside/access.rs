@@ -20,6 +20,8 @@ fn calls(env: &str, token_id: &str) -> Vec<(&'static str, &'static [&'static str
     let (place, queue) = (json!({"env": env}), json!({"env": env, "queue": "q"}));
     let all_failed = json!({"env": env, "queue": "q", "all": true});
     let publish = json!({"env": env, "queue": "q", "messages": [{"body": "eA=="}]});
+    let exchange = json!({"env": env, "exchange": "amq.direct"});
+    let binding = json!({"env": env, "binding": {"exchange": "amq.direct", "queue": "q"}});
     vec![
         ("Admin/Apply", ADMIN, json!({"env": env, "queues": [{"name": "applied"}]})),
         ("Admin/CreateQueue", ADMIN, json!({"env": env, "spec": {"name": "created"}})),
@@ -29,6 +31,12 @@ fn calls(env: &str, token_id: &str) -> Vec<(&'static str, &'static [&'static str
         ("Admin/PurgeQueue", ADMIN, queue.clone()),
         ("Admin/DeleteQueue", ADMIN, json!({"env": env, "queue": "spare"})),
         ("Admin/ListQueues", READERS, place.clone()),
+        ("Admin/ListExchanges", READERS, place.clone()),
+        ("Admin/GetExchange", READERS, exchange),
+        ("Admin/CreateExchange", ADMIN, json!({"env": env, "spec": {"name": "e"}})),
+        ("Admin/DeleteExchange", ADMIN, json!({"env": env, "exchange": "e"})),
+        ("Admin/Bind", ADMIN, binding.clone()),
+        ("Admin/Unbind", ADMIN, binding),
         ("Admin/ListStreams", READERS, place.clone()),
         ("Admin/ListNodes", NOBODY, json!({})),
         ("Admin/ListFailed", READERS, queue.clone()),
@@ -87,7 +95,9 @@ fn each_call_is_open_to_exactly_its_roles_and_shows_nothing_of_another_environme
     let (_folder, cluster) = cluster(1);
     let [own_id, foreign_id] = ["ours", "theirs"].map(|env| {
         run(&cluster, 0, &format!("env create {env}"));
-        for command in ["queue create q", "queue create spare", &format!("queue send q {env}")] {
+        let (send, bind) =
+            (format!("queue send q {env}"), format!("exchange bind amq.direct q --routing-key {env}"));
+        for command in ["queue create q", "queue create spare", &send, &bind] {
             run(&cluster, 0, &format!("{command} --env {env}"));
         }
         run(&cluster, 0, &format!("token create {env} --role admin --env {env}"))["token"]["id"]
@@ -95,7 +105,9 @@ fn each_call_is_open_to_exactly_its_roles_and_shows_nothing_of_another_environme
             .unwrap()
             .to_owned()
     });
-    let theirs = || [run(&cluster, 0, "audit --env theirs"), run(&cluster, 0, "queue list --env theirs")];
+    let theirs = || {
+        ["audit", "queue list", "exchange list"].map(|line| run(&cluster, 0, &format!("{line} --env theirs")))
+    };
     let before = theirs();
     for role in ["read-only", "messaging", "admin"] {
         let token =

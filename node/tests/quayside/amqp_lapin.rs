@@ -19,7 +19,7 @@ const QUEUE: &str = "orders";
 /// How many messages a publisher leaves unconfirmed, and a consumer unacknowledged.
 const WINDOW: u16 = 200;
 
-async fn in_time<T>(future: impl Future<Output = T>) -> T {
+pub async fn in_time<T>(future: impl Future<Output = T>) -> T {
     tokio::time::timeout(Duration::from_secs(120), future).await.expect("an answer in time")
 }
 

@@ -1,10 +1,11 @@
-//! Oversized, malformed and endless input, on both ports.
+//! Oversized, malformed and endless input, on each port.
 
 use std::fs;
 use std::io::{ErrorKind, Read, Write};
 use std::net::TcpStream;
 use std::time::{Duration, Instant};
 
+use quayside_amqp::codec::PROTOCOL_HEADER;
 use quayside_client::v1::Message;
 use quayside_test_cluster::{Cluster, peak_mib, stdout_of, wait_for};
 
@@ -14,7 +15,7 @@ use crate::{BINARY, client, cluster};
 
 /// All that the node says before it hangs up, which it must.
 #[track_caller]
-fn last_words(mut socket: TcpStream) -> String {
+pub fn last_words(mut socket: TcpStream) -> String {
     let mut words = Vec::new();
     if let Err(error) = socket.read_to_end(&mut words) {
         assert_eq!(error.kind(), ErrorKind::ConnectionReset);
@@ -141,4 +142,35 @@ async fn idle_strangers_give_way_to_callers_on_both_ports() {
         client(&cluster, 0).publish("orders", numbered(0..1)).await.unwrap();
     }
     assert_eq!(messages(receive(&mut consumer, 1).await), numbered(0..1));
+}
+
+fn say_to_amqp(cluster: &Cluster, bytes: &[u8]) -> TcpStream {
+    let mut socket = connect(&format!("127.0.0.1:{}", cluster.nodes[0].amqp_port));
+    socket.write_all(bytes).unwrap();
+    socket
+}
+
+#[test]
+fn garbage_and_an_oversized_frame_are_refused_at_once_on_the_amqp_port() {
+    let (_folder, cluster) = cluster(1);
+    let start = Instant::now();
+    assert_eq!(last_words(say_to_amqp(&cluster, b"GET / HTTP/1.1\r\n")).as_bytes(), PROTOCOL_HEADER);
+    let (unknown_type, oversized) = ([0xff; 7], [1, 0, 0, 0x7f, 0xff, 0xff, 0xff]);
+    for frame in [unknown_type, oversized] {
+        let said = last_words(say_to_amqp(&cluster, &[&PROTOCOL_HEADER[..], &frame].concat()));
+        assert!(said.contains("FRAME_ERROR"), "{said}");
+    }
+    // Well before the time for a handshake is up.
+    assert!(start.elapsed() < Duration::from_secs(8));
+}
+
+#[test]
+fn an_amqp_client_that_never_finishes_its_handshake_is_dropped_however_lively() {
+    let (_folder, cluster) = cluster(1);
+    let start = Instant::now();
+    let stalled = [&[][..], b"AMQ", PROTOCOL_HEADER].map(|bytes| say_to_amqp(&cluster, bytes));
+    let (mut lively, heartbeat) = (say_to_amqp(&cluster, PROTOCOL_HEADER), [8, 0, 0, 0, 0, 0, 0, 0xce]);
+    wait_for("the end of the connection", || lively.write_all(&heartbeat).err());
+    assert_eq!(stalled.map(|socket| last_words(socket).contains("Quayside")), [false, false, true]);
+    assert!(start.elapsed() < Duration::from_secs(25));
 }

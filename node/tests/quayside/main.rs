@@ -1,10 +1,14 @@
 //! The binary as users run it: real processes, real databases.
 
 mod access;
+mod amqp_and_api;
 mod amqp_clients;
 mod amqp_lapin;
+mod amqp_session;
+mod amqp_tenants;
 mod commands;
 mod delivery;
+mod exchanges;
 mod failures;
 mod http;
 mod limits;
@@ -12,6 +16,7 @@ mod load;
 mod managing;
 mod membership;
 mod queues;
+mod settings;
 mod streams;
 mod tenants;
 mod tls;
@@ -89,6 +94,20 @@ fn inserted(stream: &serde_json::Value) -> u64 {
 fn run(cluster: &Cluster, node: usize, line: &str) -> serde_json::Value {
     let printed = quayside_test_cluster::stdout_of(typed(cluster, node, line).arg("--json"));
     serde_json::from_str(&printed).unwrap()
+}
+
+#[track_caller]
+fn run_all(cluster: &Cluster, lines: &[&str]) {
+    for line in lines {
+        run(cluster, 0, line);
+    }
+}
+
+/// Takes a queue's ready messages, and returns their bodies.
+#[track_caller]
+fn drain(cluster: &Cluster, queue: &str) -> Vec<String> {
+    let got = run(cluster, 0, &format!("queue get {queue} --count 100 --auto-ack"));
+    column(&got, "body").into_iter().map(String::from).collect()
 }
 
 fn typed(cluster: &Cluster, node: usize, line: &str) -> Command {

@@ -9,7 +9,9 @@ use quayside_client::Client;
 use quayside_test_cluster::{Cluster, stdout_of, wait_for};
 use serde_json::Value;
 
+use crate::amqp_session::Session;
 use crate::http::{answer, assert_refused, curl};
+use crate::membership::set;
 use crate::queues::{ORDERS, messages, numbered, receive};
 use crate::{assert_says, cluster, quayside};
 
@@ -84,6 +86,19 @@ async fn clients_reach_a_tls_port_and_each_mistake_is_named() {
     }
 }
 
+#[tokio::test(flavor = "multi_thread")]
+async fn the_amqp_port_takes_plain_clients_beside_tls_only_if_allowed_to() {
+    let (_folder, mut cluster) = cluster(1);
+    certify(&cluster.dir, "tls", "127.0.0.1");
+    cluster.nodes[0].url = cluster.nodes[0].url.replace("http", "https");
+    for allowed in [false, true] {
+        set(&cluster, 0, "allow_unencrypted = false", &format!("allow_unencrypted = {allowed}"));
+        restart_with(&mut cluster, 0, &api_tls("tls/node"));
+        wait_for("the node", || cluster.json(0, &["env", "messaging", "on", "--ca", "tls/ca.pem"]));
+        assert_eq!(Session::log_in(&cluster, &cluster.token, "%2f").await.is_ok(), allowed);
+    }
+}
+
 #[tokio::test]
 async fn nodes_replicate_over_mutual_tls_with_no_secret() {
     let (_folder, mut cluster) = cluster(3);
@@ -155,6 +170,7 @@ fn a_node_with_unsafe_or_broken_tls_settings_refuses_to_start() {
     };
     for (config, complaint) in [
         (open_api.to_owned(), "needs [api_tls]"),
+        ("amqp_listen = '192.0.2.1:5672'".into(), "amqp_listen is 192.0.2.1:5672, which is beyond loopback"),
         (format!("{open_peer}{api}"), "needs [peer_tls]"),
         (api_tls("absent"), "cannot read"),
         (api_tls("expired"), "expired on"),

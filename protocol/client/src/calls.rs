@@ -23,6 +23,12 @@ calls! {
     admin.purge_queue(DiscardRequest) -> DiscardResponse in env;
     admin.delete_queue(DiscardRequest) -> DiscardResponse in env;
     admin.list_queues(ListQueuesRequest) -> ListQueuesResponse in env;
+    admin.list_exchanges(ListExchangesRequest) -> ListExchangesResponse in env;
+    admin.get_exchange(ExchangeRequest) -> ExchangeInfo in env;
+    admin.create_exchange(CreateExchangeRequest) -> ExchangeInfo in env;
+    admin.delete_exchange(DeleteExchangeRequest) -> DeleteExchangeResponse in env;
+    admin.bind(BindingRequest) -> Binding in env;
+    admin.unbind(BindingRequest) -> Binding in env;
     admin.list_streams(ListStreamsRequest) -> ListStreamsResponse in env;
     admin.list_nodes(ListNodesRequest) -> ListNodesResponse;
     admin.list_failed(ListFailedRequest) -> ListFailedResponse in env;
