@@ -21,7 +21,7 @@ pub const FRAME_BYTES_MAX: usize = 64 << 20;
 
 impl From<internal::command::Kind> for internal::Command {
     fn from(kind: internal::command::Kind) -> Self {
-        internal::Command { kind: Some(kind), follows: false, admitted: false }
+        internal::Command { kind: Some(kind), ..internal::Command::default() }
     }
 }
 

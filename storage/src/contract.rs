@@ -39,7 +39,7 @@ pub fn check<E: Engine>(seed: u64, mut open: impl FnMut() -> Store<E>) {
             }
             1..20 => {
                 let (ops, sync): (Vec<_>, _) =
-                    ((0..rng.random_range(1..8)).map(|_| op(rng)).collect(), rng.random());
+                    ((0..rng.random_range(1..8)).flat_map(|_| ops(rng)).collect(), rng.random());
                 ops.iter().for_each(|op| apply(op, &mut model));
                 store.commit(ops, sync).expect("a write succeeds");
                 if sync {
@@ -75,12 +75,16 @@ fn key(rng: &mut Rng) -> Key {
     [PREFIX].into_iter().chain(rest).collect()
 }
 
-fn op(rng: &mut Rng) -> Op {
+fn ops(rng: &mut Rng) -> Vec<Op> {
     let (family, a, b) = (family(rng), key(rng), key(rng));
     match rng.random_range(0..12) {
-        0 => Op::DeleteRange(family, a.clone().min(b.clone())..a.max(b)),
-        1 | 2 => Op::Delete(family, a),
-        _ => Op::Put(family, a, vec![rng.random::<u8>(); [0, 1, 30, 5000][rng.random_range(0..4)]].into()),
+        0 => vec![Op::DeleteRange(family, a.clone().min(b.clone())..a.max(b))],
+        1 | 2 => vec![Op::Delete(family, a)],
+        _ => {
+            let value = vec![rng.random::<u8>(); [0, 1, 30, 5000][rng.random_range(0..4)]];
+            let clearing = (family == Family::Log).then(|| Op::Delete(family, a.clone()));
+            clearing.into_iter().chain([Op::Put(family, a, value.into())]).collect()
+        }
     }
 }
 

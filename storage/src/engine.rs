@@ -8,7 +8,7 @@ pub type Row = (Key, Bytes);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Family {
-    /// Log entries: large, written once and mostly deleted soon.
+    /// Log entries: large, written once and mostly deleted soon. A key must be deleted before it is put again.
     Log,
     /// All else.
     State,

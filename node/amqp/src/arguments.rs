@@ -100,7 +100,7 @@ impl Declaration {
         }
         let invalid = Code::PreconditionFailed;
         invalid.unless(!asks_for(QUORUM) || !(self.is_temporary() || self.auto_delete), || {
-            self.invalid(TYPE, "a quorum queue is durable, and neither exclusive nor auto-delete")
+            format!("invalid property for queue '{}': a quorum queue is durable, and neither exclusive nor auto-delete", self.name)
         })?;
         invalid
             .unless(spec.dead_letter_exchange.is_some() || spec.dead_letter_routing_key.is_none(), || {

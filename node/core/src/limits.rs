@@ -18,9 +18,11 @@ pub struct Limits {
     pub session_expiry_ms: u64,
     /// Of an entry, and so of a chunk. One command that cannot be split may exceed it.
     pub entry_bytes: usize,
+    /// How long unhurried commands wait for others to share their entry.
+    pub linger_ms: u64,
     /// Of a group's recent entries in memory.
     pub cache_bytes: usize,
-    /// Applied between checkpoints.
+    /// Applied between checkpoints. Entries that are trimmed soon never leave the engine's memory.
     pub checkpoint_bytes: u64,
     /// Of log kept for a replica that lags, on top of the size of the backlog.
     pub retain_bytes: u64,
@@ -55,8 +57,9 @@ impl Default for Limits {
             retry_ms: 300,
             session_expiry_ms: 7 * DAY_MS,
             entry_bytes: MIB,
+            linger_ms: 2,
             cache_bytes: 24 * MIB,
-            checkpoint_bytes: 4 * MIB as u64,
+            checkpoint_bytes: 64 << 10,
             retain_bytes: 64 * MIB as u64,
             read_bytes: 4 * MIB,
             page_spans: 1024,

@@ -2,8 +2,8 @@
 
 use prost::Message;
 use quayside_core::router::{Notice, Request};
-use quayside_protocol::internal::{self, Reason, command};
-use quayside_protocol::v1::{ConsumeRequest, ConsumeResponse, Settle, Subscribe, consume_request};
+use quayside_protocol::internal::{self, Command, Reason, command};
+use quayside_protocol::v1::{ConsumeRequest, ConsumeResponse, Settle, Subscribe, Verdict, consume_request};
 use tokio::sync::mpsc::{Receiver, Sender, channel};
 use tonic::{Status, Streaming};
 
@@ -138,7 +138,9 @@ impl Consumer {
     fn settle(&mut self, Settle { verdict, numbers, reason, delay_ms }: Settle) -> Result<(), Status> {
         let (consumer, numbers) = (self.holder.consumer, messages::ranges(numbers)?);
         let settle = internal::Settle { consumer, numbers, ..messages::verdict(verdict, reason, delay_ms)? };
-        self.client.request(Request::one(0, command::Kind::Settle(settle)));
+        let unhurried = settle.verdict() == Verdict::Ack;
+        let commands = vec![Command { unhurried, ..command::Kind::Settle(settle).into() }];
+        self.client.request(Request::Submit { ticket: 0, commands });
         self.submitted += 1;
         Ok(())
     }

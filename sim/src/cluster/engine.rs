@@ -103,6 +103,7 @@ impl Engine for SimEngine {
             match op {
                 Op::Put(family, key, value) => {
                     let old = platter.families[*family as usize].insert(key.clone(), value.clone());
+                    assert!(*family == Family::State || old.is_none(), "a log entry was put over another");
                     undo.push((*family, key.clone(), old));
                 }
                 Op::Delete(family, key) => {

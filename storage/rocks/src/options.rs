@@ -4,10 +4,12 @@ use rocksdb::{
     BlockBasedOptions, Cache, ColumnFamilyDescriptor, DBCompressionType, DBRecoveryMode, LogLevel, Options,
 };
 
+use crate::halves::TURN_BYTES;
+
 const MIB: usize = 1 << 20;
 
-/// In the order of `Family`.
-pub const FAMILY_NAMES: [&str; 2] = ["log", "default"];
+pub const LOG_HALVES: [&str; 2] = ["log-a", "log-b"];
+pub const STATE: &str = "default";
 
 pub fn database() -> Options {
     let mut options = Options::default();
@@ -15,8 +17,8 @@ pub fn database() -> Options {
     // This mode drops whatever follows a bad record. `Store` notices if that included an fsynced write.
     options.set_wal_recovery_mode(DBRecoveryMode::PointInTime);
     // Overwriting a file spares each fsync a commit of the file system's journal.
-    options.set_recycle_log_file_num(2);
-    // Flushing both families together frees each WAL file at once for reuse.
+    options.set_recycle_log_file_num(1);
+    // A family that fills by itself takes the others along, which frees each WAL file at once for reuse.
     options.set_atomic_flush(true);
     options.set_max_total_wal_size(128 * MIB as u64);
     options.set_allow_concurrent_memtable_write(false);
@@ -40,5 +42,7 @@ pub fn families() -> Vec<ColumnFamilyDescriptor> {
         options.set_compression_type(DBCompressionType::None);
         ColumnFamilyDescriptor::new(name, options)
     };
-    vec![family(FAMILY_NAMES[0], 32 * MIB, 64 << 10), family(FAMILY_NAMES[1], 8 * MIB, 16 << 10)]
+    // A turn ends before its half is full, even with the largest write.
+    let halves = LOG_HALVES.into_iter().map(|name| family(name, TURN_BYTES + 16 * MIB, 64 << 10));
+    halves.chain([family(STATE, 8 * MIB, 16 << 10)]).collect()
 }

@@ -47,17 +47,17 @@ impl Deletions {
 }
 
 /// Returns whether it was worth doing. `deleted` is in the order of its ends.
-pub fn compact(db: &DB, log: &ColumnFamily, deleted: &[Range<Key>]) -> bool {
+pub fn compact(db: &DB, log: &[&ColumnFamily], deleted: &[Range<Key>]) -> bool {
     let Some((first, last)) = deleted.iter().map(|keys| &keys.start).min().zip(deleted.last()) else {
         return false;
     };
     let ranges: Vec<_> = deleted.iter().map(|keys| rocksdb::Range::new(&keys.start, &keys.end)).collect();
-    let dead_bytes: u64 = db.get_approximate_sizes_cf(log, &ranges).iter().sum();
-    let all_bytes =
-        db.property_int_value_cf(log, properties::LIVE_SST_FILES_SIZE).ok().flatten().unwrap_or(0);
+    let dead_bytes: u64 = log.iter().flat_map(|half| db.get_approximate_sizes_cf(*half, &ranges)).sum();
+    let sizes = log.iter().flat_map(|half| db.property_int_value_cf(*half, properties::LIVE_SST_FILES_SIZE));
+    let all_bytes: u64 = sizes.flatten().sum();
     let is_worth_it = dead_bytes >= WORTH_BYTES.max(all_bytes / WORTH_SHARE);
     if is_worth_it {
-        db.compact_range_cf(log, Some(first), Some(&last.end));
+        log.iter().for_each(|half| db.compact_range_cf(*half, Some(first), Some(&last.end)));
     }
     is_worth_it
 }

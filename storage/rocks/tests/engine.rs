@@ -12,7 +12,7 @@ const ENTRIES: u64 = 60;
 fn keeps_the_contract_of_an_engine() {
     for seed in 0..4 {
         let folder = tempfile::tempdir().unwrap();
-        contract::check(seed, || quayside_rocks::open(folder.path()).unwrap());
+        contract::check(seed, || quayside_rocks::open_with_turns(folder.path(), 4000 << (2 * seed)).unwrap());
     }
 }
 

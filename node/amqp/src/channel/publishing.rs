@@ -14,6 +14,14 @@ use crate::exception::{Code, Outcome};
 use crate::port::Port;
 
 const NO_ROUTE: u16 = 312;
+/// A client that goes on sending a little at a time, with this many batches unanswered, is not waiting for each.
+/// Committing as often as the disk allows would double the cost of such a trickle, to gain a millisecond.
+const TRICKLE_FLIGHTS: usize = 3;
+const TRICKLE_MESSAGES: usize = 8;
+const TRICKLE_BYTES: usize = 32 << 10;
+
+/// By ticket: the tags of each batch on its way, and the number of its messages.
+type Flights = BTreeMap<u64, (Vec<Range>, u64)>;
 
 #[derive(Default)]
 struct Batch {
@@ -30,8 +38,7 @@ pub(super) struct Publisher {
     /// Set from a transaction's commit until its end: why a message of it was refused.
     pub committing: Option<Option<String>>,
     batches: BTreeMap<GroupId, Batch>,
-    /// By ticket: the tags of each batch on its way, and the number of its messages.
-    flights: BTreeMap<u64, (Vec<Range>, u64)>,
+    flights: Flights,
 }
 
 impl Publisher {
@@ -63,7 +70,7 @@ impl Publisher {
                 && batch.bytes + bytes <= port.setup.limits.entry_bytes
                 && batch.messages.len() < MESSAGES_MAX as usize;
             if !batch.messages.is_empty() && (target.one_by_one || !fits) {
-                self.flights.extend([send(std::mem::take(batch), channel, target.group, port)]);
+                send(std::mem::take(batch), channel, target.group, &mut self.flights, port);
             }
             (batch.terms, batch.bytes) = (terms, batch.bytes + bytes);
             batch.messages.push(message);
@@ -74,7 +81,7 @@ impl Publisher {
 
     pub fn flush(&mut self, channel: u16, port: &mut Port) {
         while let Some((group, batch)) = self.batches.pop_first() {
-            self.flights.extend([send(batch, channel, group, port)]);
+            send(batch, channel, group, &mut self.flights, port);
         }
     }
 
@@ -104,15 +111,13 @@ impl Publisher {
     }
 }
 
-fn send(
-    Batch { messages, terms, bytes, tags }: Batch,
-    channel: u16,
-    group: GroupId,
-    port: &mut Port,
-) -> (u64, (Vec<Range>, u64)) {
+fn send(batch: Batch, channel: u16, group: GroupId, flights: &mut Flights, port: &mut Port) {
+    let Batch { messages, terms, bytes, tags } = batch;
     let model = Publish { priority: terms.priority.into(), ttl_ms: terms.ttl_ms, ..Publish::default() };
     let commands = packing::publish_as(&model, &messages, port.setup.limits.entry_bytes);
+    let unhurried =
+        flights.len() >= TRICKLE_FLIGHTS && messages.len() <= TRICKLE_MESSAGES && bytes <= TRICKLE_BYTES;
     // The connection stops reading while a disk is low, so what it has read is little, and has no way back.
-    let commands = commands.into_iter().map(|command| Command { admitted: true, ..command });
-    (port.submit(channel, group, commands.collect(), bytes), (tags, messages.len() as u64))
+    let commands = commands.into_iter().map(|command| Command { admitted: true, unhurried, ..command });
+    flights.insert(port.submit(channel, group, commands.collect(), bytes), (tags, messages.len() as u64));
 }

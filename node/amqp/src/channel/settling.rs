@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use quayside_core::packing;
 use quayside_core::router::add_numbers;
-use quayside_protocol::internal::{Range, Settle, command::Kind};
+use quayside_protocol::internal::{Command, Range, Settle, command::Kind};
 use quayside_protocol::v1::Verdict;
 
 use super::reception::{Received, hold_unfinished};
@@ -28,7 +28,8 @@ impl Settles {
     pub fn flush(&mut self, channel: u16, port: &mut Port) {
         while let Some((((group, consumer), verdict), numbers)) = self.0.pop_first() {
             let settle = Settle { consumer, verdict: verdict.into(), numbers, ..Settle::default() };
-            port.command(channel, group, Kind::Settle(settle));
+            let command = Command { unhurried: verdict == Verdict::Ack, ..Kind::Settle(settle).into() };
+            port.submit(channel, group, vec![command], 0);
         }
     }
 }

@@ -16,6 +16,11 @@ pub(super) struct Desk {
     /// The log's clock and this node's when the term began.
     opened_ms: (u64, u64),
     steps: Vec<Step>,
+    steps_bytes: usize,
+    /// Whether somebody waits for one of the steps.
+    is_urgent: bool,
+    /// When steps that nobody waits for have waited long enough.
+    pub linger_until_ms: Option<u64>,
     /// By node: its session, and the sequence number after the last one that entered the log.
     expected: BTreeMap<StoreId, (u64, u64)>,
     /// Nodes with an opening, and those with an ending, on its way through the log.
@@ -35,6 +40,9 @@ impl Desk {
             opened_ms: (host.sessions.clock_ms + cx.unix_ms.saturating_sub(host.sessions.time_ms), cx.now_ms),
             term: host.replica.term(),
             steps: Vec::new(),
+            steps_bytes: 0,
+            is_urgent: false,
+            linger_until_ms: None,
             expected: BTreeMap::new(),
             opening: BTreeSet::new(),
             ending: BTreeSet::new(),
@@ -51,6 +59,9 @@ impl Desk {
     }
 
     pub fn push(&mut self, store: StoreId, kind: step::Kind) {
+        self.is_urgent |=
+            !matches!(&kind, step::Kind::Submit(it) if it.commands.iter().all(|it| it.unhurried));
+        self.steps_bytes += kind.encoded_len();
         self.steps.push(Step { store, kind: Some(kind) });
     }
 
@@ -124,10 +135,23 @@ impl Desk {
         }
     }
 
-    pub fn propose(&mut self, replica: &mut Replica, cx: &Context) {
-        if !replica.takes_proposals() {
+    /// Each entry costs each replica an fsync. So less than a full one waits for the last to commit, and what nobody
+    /// is waiting for lingers. With a backlog, consumers wait for the room that acknowledgements make.
+    pub fn propose(&mut self, replica: &mut Replica, has_backlog: bool, cx: &Context) {
+        if self.steps.is_empty() {
             return;
         }
+        let is_full = self.steps_bytes >= cx.limits.entry_bytes;
+        if !(self.is_urgent || has_backlog || is_full)
+            && cx.now_ms < *self.linger_until_ms.get_or_insert(cx.now_ms + cx.limits.linger_ms)
+        {
+            return;
+        }
+        (self.is_urgent, self.linger_until_ms) = (true, None);
+        if !replica.takes_proposals() || (replica.has_uncommitted() && !is_full) {
+            return;
+        }
+        (self.is_urgent, self.steps_bytes) = (false, 0);
         let clock_ms = self.clock_ms(cx);
         let mut steps = self.steps.drain(..).peekable();
         while let Some(first) = steps.next() {

@@ -27,9 +27,7 @@ use crate::disk::Ticket;
 use crate::encoded::Encoded;
 use crate::replica::{Image, Progress, Replica, Stored, decode_entry};
 use crate::router::Request;
-use crate::{
-    Address, CATALOG, Context, Effect, Event, Limits, Machine, NO_CLIENT, StoreId, earliest, refusal,
-};
+use crate::{Address, CATALOG, Context, Effect, Event, Limits, Machine, NO_CLIENT, StoreId, refusal};
 
 pub struct Group<S> {
     replica: Replica,
@@ -262,7 +260,7 @@ impl<S: Service> Group<S> {
             desk.intent_proposed = version;
             desk.push(cx.store, step::Kind::Intent(self.intent.clone()));
         }
-        desk.propose(&mut self.replica, cx);
+        desk.propose(&mut self.replica, self.service.has_backlog(), cx);
         self.replica.reconcile();
         let unreported = self.intent_awaited && desk.intent_reported < version;
         if unreported && self.replica.roster().intent_version() == version && self.replica.has_settled() {
@@ -363,6 +361,7 @@ impl<S: Service> Machine for Group<S> {
         let due = self.desk.as_ref().zip(self.service.next_due_ms());
         let due =
             due.map(|(desk, due_ms)| cx.now_ms.saturating_add(due_ms.saturating_sub(desk.clock_ms(cx))));
-        earliest(earliest(deadline, due), self.replica.deadline())
+        let linger = self.desk.as_ref().and_then(|desk| desk.linger_until_ms);
+        [deadline, due, linger, self.replica.deadline()].into_iter().flatten().min()
     }
 }

@@ -118,6 +118,11 @@ pub trait Service {
         None
     }
 
+    /// Whether messages wait for a consumer to have room.
+    fn has_backlog(&self) -> bool {
+        false
+    }
+
     fn consumers_of(&self, _store: StoreId) -> Vec<u64> {
         Vec::new()
     }

@@ -86,9 +86,8 @@ impl Index {
     }
 
     pub fn seal_if_full(&mut self, page_spans: usize, entry: &mut Applying) {
-        if self.live.is_empty() {
-            self.open.clear();
-        }
+        let floor = self.floor();
+        self.open.drain(..self.open.partition_point(|stretch| stretch.ids().end <= floor));
         if self.open.len() < page_spans {
             return;
         }

@@ -92,6 +92,10 @@ impl Service for QueueService {
         }
     }
 
+    fn has_backlog(&self) -> bool {
+        self.state.waiting.ready_count > 0
+    }
+
     fn consumers_of(&self, store: StoreId) -> Vec<u64> {
         self.state.consumers.all.range((store, 0)..=(store, u64::MAX)).map(|(&(_, id), _)| id).collect()
     }

@@ -234,6 +234,10 @@ impl Replica {
         self.is_leader() && self.node.raft.lead_transferee.is_none()
     }
 
+    pub(crate) fn has_uncommitted(&self) -> bool {
+        self.node.raft.raft_log.committed < self.last_index()
+    }
+
     pub(crate) fn propose(&mut self, data: Vec<u8>) {
         self.wake();
         self.node.propose(Vec::new(), data).expect("a leader that is not handing over takes proposals");

@@ -116,8 +116,8 @@ impl Replica {
 
     fn append(&mut self, entries: Vec<Entry>, ops: &mut Vec<Op>) {
         let old_end = self.node.store().last() + 1;
-        if let Some(last) = entries.last().filter(|last| last.index + 1 < old_end) {
-            ops.push(Op::DeleteRange(Family::Log, self.keys.entries(last.index + 1..old_end)));
+        if let Some(first) = entries.first().filter(|first| first.index < old_end) {
+            ops.push(Op::DeleteRange(Family::Log, self.keys.entries(first.index..old_end)));
         }
         self.writes.member_changes.extend(member_changes(&entries));
         for entry in entries {

@@ -22,6 +22,10 @@ class Traits:
     conditional_delete_on_quorum: bool
     # How many messages a quorum queue takes beyond its limit before it refuses publishers.
     quorum_overshoot: int
+    # Whether a queue that was declared with no type may be declared again with either.
+    untyped_matches_either: bool
+    # Whether a quorum queue lets one normal message through after two of high priority.
+    interleaves_priorities: bool
 
 
 BROKER = {
@@ -33,6 +37,8 @@ BROKER = {
         exclusive_consumers_on_quorum=True,
         conditional_delete_on_quorum=True,
         quorum_overshoot=0,
+        untyped_matches_either=True,
+        interleaves_priorities=False,
     ),
     "rabbitmq": Traits(
         product="RabbitMQ",
@@ -42,6 +48,8 @@ BROKER = {
         exclusive_consumers_on_quorum=False,
         conditional_delete_on_quorum=False,
         quorum_overshoot=1,
+        untyped_matches_either=False,
+        interleaves_priorities=True,
     ),
 }[os.environ.get("AMQP_BROKER", "quayside")]
 

@@ -52,6 +52,9 @@ def test_a_durable_queue_with_no_type_has_the_brokers_own(client):
     client.queue(kind=None, name=queue)
     client.queue(BROKER.durable_queue_type, name=queue)
     [another_type] = {"classic", "quorum"} - {BROKER.durable_queue_type}
+    if BROKER.untyped_matches_either:
+        client.queue(another_type, name=queue)
+        queue = client.queue(BROKER.durable_queue_type)
     with client.refused(PRECONDITION_FAILED, "inequivalent arg 'x-queue-type'"):
         client.queue(another_type, name=queue)
 

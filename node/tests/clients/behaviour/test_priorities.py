@@ -1,5 +1,6 @@
 """The order of messages with priorities."""
 
+from broker import BROKER
 from client import texts
 
 
@@ -53,7 +54,7 @@ def test_a_quorum_queue_puts_priorities_above_four_first_unasked(client):
     assert texts(client.drain(queue)) == "DEabc"
 
 
-def test_a_quorum_queue_lets_one_normal_message_through_after_two_high_ones(client):
+def test_a_quorum_queue_keeps_the_order_within_each_of_its_two_priorities(client):
     queue = client.queue("quorum")
     publish(client, queue, {"a": 0, "b": 4, "c": 0, "D": 5, "E": 9, "F": 5, "G": 9, "H": 5})
-    assert texts(client.drain(queue)) == "DEaFGbHc"
+    assert texts(client.drain(queue)) == ("DEaFGbHc" if BROKER.interleaves_priorities else "DEFGHabc")
