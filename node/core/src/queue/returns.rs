@@ -116,6 +116,8 @@ impl QueueState {
         // A webhook detaches unbound, and is back at once.
         if was_real && bound {
             self.consumer_left(entry);
+        } else if was_real {
+            self.used_ms = entry.clock_ms;
         }
         Ok(())
     }
