@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
-use quayside_core::queue::rules::{CLASSIC, QUORUM};
+use quayside_core::queue::rules::{self, CLASSIC, QUORUM};
 use quayside_protocol::v1::{QueueSpec, Webhook};
 use rand::RngExt;
 use serde::{Deserialize, Serialize};
@@ -11,6 +11,10 @@ use serde::{Deserialize, Serialize};
 use super::generate::pick;
 use super::read::within;
 use crate::Rng;
+
+pub(super) const OVERFLOWS: [&str; 3] = ["reject-publish", "reject-publish-dlx", "drop-head"];
+/// No queue has this name, so an app's dead letters end in its failed list.
+const NOWHERE: &str = "nowhere";
 
 /// What an operator does to a queue while it is in use.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -22,6 +26,7 @@ pub enum Chore {
     Purge,
     Edit,
     Delete,
+    Touch,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -40,6 +45,10 @@ pub struct AppLoad {
     #[serde(with = "humantime_serde")]
     pub delay: Duration,
     pub key_percent: u32,
+    /// Of requests, whose messages have a TTL of their own.
+    pub ttl_percent: u32,
+    /// Of consumers.
+    pub exclusive_percent: u32,
     /// Of messages, which kill each consumer that gets them.
     pub poison_percent: u32,
     /// Of deliveries. A webhook's endpoint fails and stalls as often as consumers nack and stall.
@@ -64,6 +73,8 @@ impl Default for AppLoad {
             priorities: 1,
             delay: Duration::ZERO,
             key_percent: 0,
+            ttl_percent: 0,
+            exclusive_percent: 0,
             poison_percent: 0,
             nack_percent: 0,
             stall_percent: 0,
@@ -77,7 +88,7 @@ impl Default for AppLoad {
 
 /// Draws anew the settings that may change under load. Timers stay short enough for a run to finish.
 pub(crate) fn edit(spec: &mut QueueSpec, rng: &mut Rng) {
-    spec.message_ttl_ms = pick(rng, &[0, 0, 300, 3000]);
+    spec.message_ttl_ms = pick(rng, &[0, 0, 0, 0, 1, 300, 300, 3000, 3000]);
     spec.max_messages = pick(rng, &[0, 0, 0, 8, 50]);
     spec.max_bytes = pick(rng, &[0, 0, 0, 1500]);
     spec.ack_timeout_ms = pick(rng, &[700, 2000, 8000]);
@@ -86,6 +97,13 @@ pub(crate) fn edit(spec: &mut QueueSpec, rng: &mut Rng) {
     spec.retry_delay_max_ms = pick(rng, &[500, 2000]);
     spec.dedup_window_ms = pick(rng, &[0, 0, 1500]);
     spec.single_active_consumer = rng.random_ratio(1, 4);
+    spec.max_ready = pick(rng, &[None, None, None, None, Some(0), Some(3), Some(3), Some(20)]);
+    spec.max_ready_bytes = pick(rng, &[None, None, None, Some(900)]);
+    spec.overflow = pick(rng, &OVERFLOWS).into();
+    spec.dead_letter_exchange = rng.random_ratio(1, 4).then(String::new);
+    spec.dead_letter_routing_key = spec.dead_letter_exchange.as_ref().map(|_| NOWHERE.into());
+    (spec.drop_expired, spec.drop_undeliverable) = (rng.random(), rng.random_ratio(1, 3));
+    (spec.min_priority, spec.max_priority) = pick(rng, &[(0, None), (0, None), (0, Some(1)), (1, Some(100))]);
     if let Some(webhook) = &mut spec.webhook {
         (webhook.concurrency, webhook.timeout_ms) = (pick(rng, &[1, 4]), pick(rng, &[300, 1500]));
     }
@@ -100,12 +118,21 @@ impl AppLoad {
             replicas: if classic { pick(rng, &[1, 1, 2, 3]) } else { pick(rng, &[3, 3, 5]) },
             transient: classic && rng.random_ratio(2, 3),
             auto_delete: rng.random_ratio(1, 8),
+            expires_ms: pick(rng, &[0, 0, 0, 0, 0, 0, 400, 2500]),
             webhook: hooked.then(|| Webhook { url: "http://endpoint/app".into(), ..Webhook::default() }),
             ..QueueSpec::default()
         };
         edit(&mut queue, rng);
         let consumers = if hooked { pick(rng, &[0, 0, 1]) } else { rng.random_range(0..=3) };
-        let chores = [Chore::Browse, Chore::Replay, Chore::Discard, Chore::Purge, Chore::Edit, Chore::Delete];
+        let chores = [
+            Chore::Browse,
+            Chore::Replay,
+            Chore::Discard,
+            Chore::Purge,
+            Chore::Edit,
+            Chore::Delete,
+            Chore::Touch,
+        ];
         // Large messages are few, and may time out on their way.
         let message_bytes = pick(rng, &[0, 40, 400, 1500]);
         AppLoad {
@@ -119,6 +146,8 @@ impl AppLoad {
             priorities: pick(rng, &[1, 3, 256]),
             delay: Duration::from_millis(pick(rng, &[0, 200, 4000])),
             key_percent: pick(rng, &[0, 30]),
+            ttl_percent: pick(rng, &[0, 0, 30]),
+            exclusive_percent: pick(rng, &[0, 0, 0, 40]),
             poison_percent: pick(rng, &[0, 0, 4]),
             nack_percent: pick(rng, &[0, 10, 40]),
             stall_percent: pick(rng, &[0, 0, 5]),
@@ -142,6 +171,8 @@ impl AppLoad {
         within("priorities", self.priorities, 1..=256)?;
         within("delay", self.delay, Duration::ZERO..=Duration::from_secs(60))?;
         within("key_percent", self.key_percent, 0..=100)?;
+        within("ttl_percent", self.ttl_percent, 0..=100)?;
+        within("exclusive_percent", self.exclusive_percent, 0..=100)?;
         within("poison_percent", self.poison_percent, 0..=100)?;
         within("nack_percent", self.nack_percent, 0..=100)?;
         within("stall_percent", self.stall_percent, 0..=100)?;
@@ -156,6 +187,12 @@ impl AppLoad {
             self.consumers + self.getters > 0 || queue.webhook.is_some(),
             "it needs a consumer, a getter or a webhook"
         );
+        ensure!(rules::overflow(queue).is_some(), "`overflow` must be one of {OVERFLOWS:?}");
+        ensure!(
+            queue.dead_letter_exchange.is_none() || queue.dead_letter_routing_key() == NOWHERE,
+            "`dead_letter_exchange` needs `dead_letter_routing_key = \"{NOWHERE}\"`; `[amqp]` has letters that arrive"
+        );
+        within("expires_ms", queue.expires_ms, 0..=60_000)?;
         let times_out = (1..=60_000).contains(&queue.ack_timeout_ms);
         ensure!(
             self.stall_percent == 0 || times_out,

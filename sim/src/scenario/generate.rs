@@ -39,7 +39,7 @@ const AMBUSHES: [(Kind, Path); 6] = [
     (Kind::LowDisk, Path::MessageChunked),
 ];
 
-pub(super) fn pick<T: Copy>(rng: &mut Rng, choices: &[T]) -> T {
+pub(crate) fn pick<T: Copy>(rng: &mut Rng, choices: &[T]) -> T {
     *choices.choose(rng).expect("there are choices")
 }
 

@@ -13,6 +13,7 @@ use serde::{Deserialize, Serialize};
 pub(crate) use self::app::edit;
 pub use self::app::{AppLoad, Chore};
 pub use self::fault::{Fault, Kind, LEADER, THERE};
+pub(crate) use self::generate::pick;
 pub use self::limits::Sizes;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

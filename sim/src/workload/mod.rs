@@ -162,9 +162,12 @@ fn newest(group: GroupId, cluster: &Cluster) -> Option<&QueueState> {
 fn backlog(name: &str, cluster: &Cluster) -> Option<String> {
     match group_of(name, cluster).and_then(|group| status(group, cluster)) {
         None => Some(format!("{name} has no replica that is up to date")),
-        Some(QueueStatus { ready: 0, delayed: 0, unacked: 0, open_runs: 0, .. }) => None,
-        Some(QueueStatus { ready, delayed, unacked, open_runs, problems, .. }) => Some(format!(
-            "{name} has {ready} ready, {delayed} delayed, {unacked} unacked, {open_runs} open runs, problems {problems:?}"
+        // Dead letters count only among `messages`.
+        Some(it) if it.open_runs == 0 && it.messages + it.records.unwrap_or_default().failed == it.failed => {
+            None
+        }
+        Some(QueueStatus { messages, ready, delayed, unacked, open_runs, problems, .. }) => Some(format!(
+            "{name} has {messages} messages, {ready} ready, {delayed} delayed, {unacked} unacked, {open_runs} open runs, problems {problems:?}"
         )),
     }
 }

@@ -8,9 +8,10 @@ use quayside_protocol::internal::{Reason, Refusal, command};
 use rand::RngExt;
 
 use super::{Connection, Port, group_of};
+use crate::cluster::Cluster;
 use crate::history::{Fate, MessageKey, QueueHistory, require};
 use crate::paths::Path;
-use crate::scenario::QueueLoad;
+use crate::scenario::{QueueLoad, pick};
 use crate::{Checked, SECOND};
 
 const UNCONFIRMED_MAX: usize = 64;
@@ -42,6 +43,11 @@ pub fn message(key: MessageKey, bytes_max: usize) -> Message {
 pub fn key_of(message: &Message) -> Option<MessageKey> {
     let ([publisher, sequence], []) = message.properties.as_chunks() else { return None };
     Some(MessageKey { publisher: u64::from_be_bytes(*publisher), sequence: u64::from_be_bytes(*sequence) })
+}
+
+/// For this share of messages.
+pub fn draw_ttl_ms(percent: u32, cluster: &mut Cluster) -> Option<u64> {
+    cluster.chance(percent).then(|| pick(&mut cluster.rng, &[0, 20, 400, 5000]))
 }
 
 impl Publisher {

@@ -1,11 +1,11 @@
 //! A message moves only for a cause, a command moves all that it names, and the queue's counts are right.
 
-use quayside_core::queue::Standing::{Delayed, Failed, Held, Ready};
+use quayside_core::queue::Standing::{Dead, Delayed, Failed, Held, Ready};
 use quayside_core::queue::numbers_of;
 use quayside_protocol::internal::{Reason, Resolve, command::Kind};
 use quayside_protocol::v1::Verdict;
 
-use super::{Cause, Move, Rule, Step, Trail};
+use super::{Cause, Closure, Move, Rule, Step, Trail};
 use crate::Checked;
 use crate::history::require;
 
@@ -26,37 +26,28 @@ fn names(resolve: &Resolve, id: u64) -> bool {
     })
 }
 
+/// `deaths` judges where one that dies goes.
 fn has_cause(it: &Move, step: &Step, trail: &Trail) -> bool {
     match (&step.cause, it.from, it.to) {
-        (_, Some(Ready | Delayed | Held(..)), Some(Ready | Delayed | Held(..) | Failed))
-            if step.passes_time() =>
-        {
-            true
-        }
+        (_, Some(Ready | Delayed | Held(..)), _) if step.passes_time() => true,
         (_, _, Some(Held(..))) => false,
-        (Cause::Command(_, Kind::Publish(_), Ok(0)), None, _) => it.id < trail.taken.len() as u64,
+        (Cause::Command(_, Kind::Publish(_), _), None, _) => {
+            trail.taken.get(it.id as usize).is_some_and(|taken| taken.refused == it.dies)
+        }
         (Cause::Command(_, Kind::Purge(_), _), Some(Ready), None) => true,
         (Cause::Command(_, Kind::Resolve(resolve), _), Some(Failed), to) => {
             names(resolve, it.id) && to == resolve.replay.then_some(Ready)
         }
-        (Cause::Command(_, Kind::Settle(_), _), _, to) => match step.verdict_on(it) {
+        (Cause::Command(_, Kind::Settle(_), _), from, to) => match step.verdict_on(it) {
             Some(Verdict::Ack) => to.is_none(),
-            Some(Verdict::Nack) => to.is_some(),
-            Some(Verdict::Reject) => to == Some(Failed),
+            Some(Verdict::Nack) => from != Some(Dead),
+            Some(Verdict::Reject) => it.dies || (from, to) == (Some(Dead), Some(Failed)),
             None => false,
         },
-        // What a finished get holds belongs to no consumer, so nothing below may take it away.
-        (cause, Some(Held(holder, number)), Some(_)) => {
-            trail.consumer(holder).is_some_and(|its| match cause {
-                Cause::SessionEnded(store) => holder.0 == *store,
-                Cause::Command(from, Kind::Cancel(id) | Kind::Finish(id), _) => holder == (*from, *id),
-                Cause::Command(from, Kind::Detach(it), _) => {
-                    holder == (*from, it.consumer) && number >= it.keep
-                }
-                Cause::Command(_, Kind::Subscribe(newer), _) => its.sink_version < newer.sink_version,
-                _ => false,
-            })
+        (Cause::Command(from, Kind::Detach(detach), Ok(_)), Some(Held(holder, number)), _) => {
+            holder == (*from, detach.consumer) && number >= detach.keep
         }
+        (_, Some(Held(holder, _)), _) => trail.is_ended_by(holder, step),
         _ => false,
     }
 }
@@ -67,7 +58,7 @@ fn check_result(step: &Step, trail: &Trail) -> Checked {
     };
     match kind {
         Kind::Close(false) => {}
-        _ if trail.outlived_its_nodes => {
+        _ if trail.closure == Some(Closure::NodesWereDown) => {
             let is_gone = result.as_ref().is_err_and(|refusal| refusal.reason() == Reason::NotFound);
             require!(
                 NAME,
@@ -100,12 +91,19 @@ impl Rule for Accounts {
             self.acknowledged += u64::from(step.verdict_on(it) == Some(Verdict::Ack));
         }
         check_result(step, trail)?;
+        for ended in trail.holders().filter(|&its| trail.is_ended_by(its, step)) {
+            require!(NAME, trail.held_by(ended).next().is_none(), "{ended:?} has ended, and holds messages");
+        }
+        // The counts have the rest of the publish in them.
+        if matches!(step.cause, Cause::RoomSought) {
+            return Ok(());
+        }
         let (status, live) = (&step.status, trail.taken.len() as u64 - self.left);
         let [ready, delayed, failed] = [Ready, Delayed, Failed].map(|it| trail.with(it).count() as u64);
         let placed = trail.standings.len() as u64;
         require!(NAME, placed == live, "{live} messages should be in the queue, but {placed} are");
         let failures = failed + status.records.unwrap_or_default().failed;
-        let counts = [live, ready, delayed, live - ready - delayed - failed, failures, self.acknowledged];
+        let counts = [live, ready, delayed, step.unacked, failures, self.acknowledged];
         let reported = [
             status.messages,
             status.ready,

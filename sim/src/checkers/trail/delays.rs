@@ -43,7 +43,7 @@ impl Rule for Delays {
                 require!(NAME, most_ms > 0, "message {id} is delayed for no cause");
                 self.due_ms.insert(id, (now_ms + least_ms, now_ms + most_ms + slack_ms(most_ms)));
             } else {
-                let waits = least_ms > 0 && it.to != Some(Standing::Failed);
+                let waits = least_ms > 0 && !it.dies;
                 require!(NAME, !waits, "message {id} did not wait its {least_ms} ms");
             }
         }

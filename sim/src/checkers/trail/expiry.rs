@@ -1,4 +1,4 @@
-//! No message stays ready, or is handed out, past its TTL. `failures` sees that none expires early.
+//! No message stays ready, or is handed out, past its queue's TTL or its own. `deaths` sees that none expires early.
 
 use quayside_core::queue::Standing;
 
@@ -6,22 +6,28 @@ use super::{Rule, Step, Trail, slack_ms};
 use crate::Checked;
 use crate::history::require;
 
+const NAME: &str = "messages expire";
+
 pub struct Expiry;
 
 impl Rule for Expiry {
     fn check(&mut self, step: &Step, trail: &Trail) -> Checked {
-        let ttl_ms = trail.spec.message_ttl_ms;
-        if ttl_ms == 0 || !step.passes_time() {
+        if !step.passes_time() {
             return Ok(());
         }
         for id in trail.with(Standing::Ready).chain(step.handed_out().map(|(id, _)| id)) {
-            let late_ms = trail.expiry_ms(id).map_or(0, |expiry_ms| step.clock_ms.saturating_sub(expiry_ms));
-            require!(
-                "messages expire",
-                late_ms <= slack_ms(ttl_ms),
-                "message {id} is {late_ms} ms past its TTL"
-            );
+            let taken = &trail.taken[id as usize];
+            for ttl_ms in [trail.queue_ttl_ms(), taken.ttl_ms] {
+                let late_ms = taken.overdue_ms(ttl_ms, step.clock_ms);
+                require!(
+                    NAME,
+                    late_ms <= ttl_ms.map(slack_ms),
+                    "message {id} is {late_ms:?} ms past its TTL"
+                );
+            }
         }
+        let waits = trail.ready().any(|taken| taken.ttl_ms == Some(0) && !taken.replayed);
+        require!(NAME, !waits, "a message with a TTL of 0 waits for a consumer");
         Ok(())
     }
 }

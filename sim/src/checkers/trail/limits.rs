@@ -24,7 +24,7 @@ impl Rule for Limits {
             Err(refusal) if refusal.reason() == Reason::Full => {
                 require!(
                     NAME,
-                    exceeds(publish.count.into(), step.offered_bytes),
+                    exceeds(publish.count.into(), step.offer.bytes),
                     "it has room: {}",
                     refusal.message
                 );

@@ -5,21 +5,28 @@
 
 mod accounts;
 mod ack_timeout;
+mod closing;
+mod deaths;
 mod delays;
 mod duplicates;
+mod exclusion;
 mod expiry;
-mod failures;
 mod limits;
+mod notes;
+mod overflow;
 mod prefetch;
 mod priorities;
 mod single_active;
 mod spy;
+mod turns;
+
+use std::cmp::Reverse;
 
 use quayside_core::group::Group;
 use quayside_core::packing::Message;
 use quayside_core::queue::Standing;
 use quayside_core::{Context, GroupId, StoreId};
-use quayside_protocol::internal::{QueueStatus, Refusal, Settle, Subscribe, command::Kind};
+use quayside_protocol::internal::{self, QueueStatus, Reason, Refusal, Settle, Subscribe, command::Kind};
 use quayside_protocol::v1::{QueueSpec, Verdict};
 
 use self::spy::Spy;
@@ -36,6 +43,17 @@ pub enum End {
     Acknowledged,
     Purged,
     Discarded,
+    /// It died, and the settings say not to keep it.
+    Dropped,
+    Forwarded,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Closure {
+    Asked,
+    NodesWereDown,
+    LastConsumerLeft,
+    Unused,
 }
 
 /// A message that the queue took in.
@@ -46,7 +64,18 @@ pub struct Taken {
     pub end: Option<End>,
     /// Each state that it has been in, as browsing names it.
     pub states: Vec<&'static str>,
+    /// The index of the entry that published it.
+    pub entry: u64,
+    /// It overflowed, and was taken in only as a dead letter.
+    pub refused: bool,
+    /// What may have caused its last death.
+    pub causes: Vec<internal::Cause>,
     published_ms: u64,
+    ttl_ms: Option<u64>,
+    /// Against `max_ready_bytes`. `None` if it is older than that limit, and so counts by an estimate.
+    weight: Option<u64>,
+    /// Deliveries that have ended.
+    returns: u32,
     replayed: bool,
     /// Since its last replay: the failures that were surely its own, and those that may have been.
     failures: (u32, u32),
@@ -59,20 +88,22 @@ pub struct Trail {
     pub taken: Vec<Taken>,
     pub standings: Vec<(u64, Standing)>,
     pub settings_revision: u64,
-    /// Whether an operator closed it, if it has closed by a command.
-    pub closed_as_asked: Option<bool>,
-    pub lost_all_consumers: bool,
-    outlived_its_nodes: bool,
+    pub closure: Option<Closure>,
     pub paths: Paths,
     spec: QueueSpec,
     /// In the order of subscribing.
     consumers: Vec<(Holder, Subscribe)>,
+    /// Detached consumers whose messages go back as a consumer's would.
+    bound_leases: Vec<Holder>,
+    used_ms: u64,
 }
 
 enum Cause {
     Command(StoreId, Kind, Result<u64, Refusal>),
     SessionEnded(StoreId),
     EntryEnded,
+    /// The first half of a publish that would overflow.
+    RoomSought,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -88,7 +119,11 @@ struct Move {
     id: u64,
     from: Option<Standing>,
     to: Option<Standing>,
+    /// Like `from`, but `Held` for a dead letter that a forwarder had.
+    was: Option<Standing>,
     blame: Blame,
+    /// It fails, is dropped, or becomes a dead letter.
+    dies: bool,
 }
 
 struct Step {
@@ -96,8 +131,19 @@ struct Step {
     clock_ms: u64,
     moves: Vec<Move>,
     status: QueueStatus,
-    /// Of a publish, with its earlier pieces.
-    offered_bytes: u64,
+    /// Held by consumers and forwarders.
+    unacked: u64,
+    offer: Offer,
+    was_closed: bool,
+}
+
+/// Of a publish.
+#[derive(Default)]
+struct Offer {
+    /// With its earlier pieces.
+    bytes: u64,
+    /// `None` if that was not asked, or goes by an estimate.
+    overflows: Option<bool>,
 }
 
 /// Is shown each step, and the trail as it is after that step.
@@ -112,18 +158,23 @@ fn rules() -> Vec<Box<dyn Rule>> {
         Box::new(delays::Delays::default()),
         Box::new(duplicates::Duplicates::default()),
         Box::new(expiry::Expiry),
-        Box::new(failures::Failures),
+        Box::new(closing::Closing),
+        Box::new(deaths::Deaths),
+        Box::new(exclusion::Exclusion),
+        Box::new(overflow::Overflow),
         Box::new(limits::Limits),
-        Box::new(prefetch::Prefetch::default()),
+        Box::new(prefetch::Prefetch),
         Box::new(priorities::Priorities),
         Box::new(single_active::SingleActive),
+        Box::new(turns::Turns::default()),
     ]
 }
 
 impl Step {
     /// Whether timers fire in it, and messages are handed out.
     fn passes_time(&self) -> bool {
-        matches!(self.cause, Cause::EntryEnded | Cause::Command(_, Kind::Stop(_), _))
+        matches!(self.cause, Cause::EntryEnded | Cause::RoomSought | Cause::Command(_, Kind::Touch(_), Ok(_)))
+            || matches!(&self.cause, Cause::Command(_, Kind::Stop(_), result) if !result.as_ref().is_err_and(|it| it.reason() == Reason::NotFound))
     }
 
     fn handed_out(&self) -> impl Iterator<Item = (u64, Holder)> {
@@ -133,7 +184,7 @@ impl Step {
     /// The command, if it names the delivery that this move ends.
     fn settle_of(&self, it: &Move) -> Option<&Settle> {
         let (Cause::Command(from, Kind::Settle(settle), _), Some(Standing::Held(holder, number))) =
-            (&self.cause, it.from)
+            (&self.cause, it.was)
         else {
             return None;
         };
@@ -147,6 +198,18 @@ impl Step {
     }
 }
 
+impl Taken {
+    /// `None` unless it has passed this TTL.
+    fn overdue_ms(&self, ttl_ms: Option<u64>, clock_ms: u64) -> Option<u64> {
+        clock_ms.checked_sub(self.published_ms + ttl_ms.filter(|_| !self.replayed)?)
+    }
+}
+
+/// Gets and forwarders are not.
+fn is_real(consumer: &Subscribe) -> bool {
+    !consumer.is_get && !consumer.forwards
+}
+
 impl Trail {
     fn consumer(&self, holder: Holder) -> Option<&Subscribe> {
         self.consumers.iter().find(|(its, _)| *its == holder).map(|(_, subscribe)| subscribe)
@@ -156,18 +219,62 @@ impl Trail {
         self.standings.iter().filter(move |(_, standing)| *standing == wanted).map(|&(id, _)| id)
     }
 
-    fn held_by(&self, its: Holder) -> usize {
-        self.standings.iter().filter(|it| holder(Some(it.1)) == Some(its)).count()
+    fn real_consumers(&self) -> impl Iterator<Item = &(Holder, Subscribe)> {
+        self.consumers.iter().filter(|(_, it)| is_real(it))
+    }
+
+    /// A get comes first only while there is no other.
+    fn first_consumer(&self) -> Option<Holder> {
+        self.consumers.iter().filter(|(_, it)| !it.forwards).min_by_key(|(_, it)| it.is_get).map(|it| it.0)
+    }
+
+    /// What a finished get holds belongs to none of these, so nothing but a verdict or a timeout may take it away.
+    fn holders(&self) -> impl Iterator<Item = Holder> {
+        self.consumers.iter().map(|it| it.0).chain(self.bound_leases.iter().copied())
+    }
+
+    fn is_ended_by(&self, its: Holder, step: &Step) -> bool {
+        let ends = match &step.cause {
+            Cause::SessionEnded(store) => its.0 == *store,
+            Cause::Command(from, Kind::Cancel(id) | Kind::Finish(id), Ok(_)) => its == (*from, *id),
+            Cause::Command(_, Kind::Subscribe(newer), Ok(_)) => {
+                self.consumer(its).is_some_and(|it| it.sink_version < newer.sink_version)
+            }
+            _ => false,
+        };
+        ends && self.holders().any(|holder| holder == its)
+    }
+
+    fn held_by(&self, its: Holder) -> impl Iterator<Item = u64> {
+        self.standings.iter().filter(move |it| holder(Some(it.1)) == Some(its)).map(|it| it.0)
+    }
+
+    fn ready(&self) -> impl Iterator<Item = &Taken> {
+        self.with(Standing::Ready).map(|id| &self.taken[id as usize])
     }
 
     pub fn failed(&self) -> Vec<u64> {
         self.with(Standing::Failed).collect()
     }
 
-    /// `None` if the message cannot expire.
-    fn expiry_ms(&self, id: u64) -> Option<u64> {
-        let (taken, ttl_ms) = (&self.taken[id as usize], self.spec.message_ttl_ms);
-        (ttl_ms > 0 && !taken.replayed).then_some(taken.published_ms + ttl_ms)
+    /// The lowest goes out first.
+    fn rank(&self, id: u64) -> (Reverse<u32>, u64) {
+        (Reverse(self.taken[id as usize].priority), id)
+    }
+
+    fn queue_ttl_ms(&self) -> Option<u64> {
+        Some(self.spec.message_ttl_ms).filter(|&ttl_ms| ttl_ms > 0)
+    }
+
+    /// Whether these are too many to be ready. `None` if that goes by an estimate.
+    fn overflows<'a>(&self, messages: impl Iterator<Item = &'a Taken>) -> Option<bool> {
+        let (count, bytes) = messages.fold((0, Some(0)), |(count, bytes), taken| {
+            (count + 1, bytes.zip(taken.weight).map(|(bytes, weight)| bytes + weight))
+        });
+        if self.spec.max_ready.is_some_and(|max| count > max) {
+            return Some(true);
+        }
+        self.spec.max_ready_bytes.map_or(Some(false), |max| Some(bytes? > max))
     }
 }
 
@@ -176,19 +283,6 @@ fn holder(standing: Option<Standing>) -> Option<Holder> {
         Standing::Held(holder, _) => Some(holder),
         _ => None,
     }
-}
-
-fn moves(before: &[(u64, Standing)], after: &[(u64, Standing)]) -> Vec<Move> {
-    let mut moves = Vec::new();
-    let (mut before, mut after) = (before.iter().peekable(), after.iter().peekable());
-    while let Some(id) = before.peek().into_iter().chain(after.peek()).map(|it| it.0).min() {
-        let from = before.next_if(|it| it.0 == id).map(|it| it.1);
-        let to = after.next_if(|it| it.0 == id).map(|it| it.1);
-        if from != to {
-            moves.push(Move { id, from, to, blame: Blame::None });
-        }
-    }
-    moves
 }
 
 /// How late a timer may be, as the queue rounds times up so that neighbours can share a record.

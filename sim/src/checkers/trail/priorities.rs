@@ -1,7 +1,5 @@
 //! No message is handed out while one of higher priority, or an older one of the same, stays ready.
 
-use std::cmp::Reverse;
-
 use quayside_core::queue::Standing;
 
 use super::{Rule, Step, Trail};
@@ -12,9 +10,8 @@ pub struct Priorities;
 
 impl Rule for Priorities {
     fn check(&mut self, step: &Step, trail: &Trail) -> Checked {
-        let rank = |id: u64| (Reverse(trail.taken[id as usize].priority), id);
-        let Some(last) = step.handed_out().map(|(id, _)| rank(id)).max() else { return Ok(()) };
-        let passed = trail.with(Standing::Ready).find(|&id| rank(id) < last);
+        let Some(last) = step.handed_out().map(|(id, _)| trail.rank(id)).max() else { return Ok(()) };
+        let passed = trail.with(Standing::Ready).find(|&id| trail.rank(id) < last);
         require!("order by priority", passed.is_none(), "message {} went before {passed:?}", last.1);
         Ok(())
     }

@@ -8,7 +8,7 @@ pub struct SingleActive;
 
 impl Rule for SingleActive {
     fn check(&mut self, step: &Step, trail: &Trail) -> Checked {
-        let active = trail.consumers.iter().min_by_key(|(_, it)| it.is_get).map(|&(holder, _)| holder);
+        let active = trail.first_consumer();
         for (id, holder) in step.handed_out().filter(|_| trail.spec.single_active_consumer) {
             require!(
                 "one active consumer",

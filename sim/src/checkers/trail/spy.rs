@@ -1,142 +1,150 @@
-//! Wraps a queue, and notes what each command does to its messages.
+//! Wraps a queue, and turns what each command does to its messages into steps for the rules.
 
 use std::collections::BTreeMap;
 
 use quayside_core::group::{Applying, Host, Service};
-use quayside_core::queue::{QueueService, QueueState, Standing, rules};
+use quayside_core::queue::rules::{self, Overflow};
+use quayside_core::queue::{QueueService, QueueState, Standing};
 use quayside_core::{Context, StoreId, packing};
-use quayside_protocol::internal::{Reason, Refusal, command::Kind};
+use quayside_protocol::internal::{Publish, Reason, Refusal, command::Kind};
 use quayside_protocol::v1::{QueueSpec, Verdict};
 
-use super::{Blame, Cause, End, Move, Rule, Step, Taken, Trail, holder, moves};
+use super::{Blame, Cause, Move, Offer, Rule, Step, Taken, Trail, holder};
 use crate::history::Violation;
-use crate::paths::Path;
 
 pub struct Spy {
     queue: QueueService,
     rules: Vec<Box<dyn Rule>>,
     /// The pieces so far of each node's large message.
     uploads: BTreeMap<StoreId, Vec<u8>>,
+    /// As the queue has them. In the trail, a letter that a forwarder holds is just dead.
+    standings: Vec<(u64, Standing)>,
+    /// Before the present command.
+    was_closed: bool,
     pub trail: Trail,
     pub violation: Option<Violation>,
 }
 
 impl Spy {
-    fn observe(&mut self, cause: Cause, clock_ms: u64) {
+    fn plain(&self, standing: Standing) -> Standing {
+        let consumer = holder(Some(standing)).and_then(|its| self.trail.consumer(its));
+        if consumer.is_some_and(|it| it.forwards) { Standing::Dead } else { standing }
+    }
+
+    fn moves_to(&self, after: &[(u64, Standing)]) -> Vec<Move> {
+        let mut moves = Vec::new();
+        let (mut before, mut after) = (self.standings.iter().peekable(), after.iter().peekable());
+        while let Some(id) = before.peek().into_iter().chain(after.peek()).map(|it| it.0).min() {
+            let was = before.next_if(|it| it.0 == id).map(|it| it.1);
+            let is = after.next_if(|it| it.0 == id).map(|it| it.1);
+            if was == is {
+                continue;
+            }
+            let [from, to] = [was, is].map(|standing| standing.map(|it| self.plain(it)));
+            if from != to {
+                moves.push(Move { id, from, to, was, blame: Blame::None, dies: false });
+            }
+        }
+        moves
+    }
+
+    fn observe(&mut self, cause: Cause, offer: Offer, entry: &Applying) {
         if self.violation.is_some() {
             return;
         }
-        let (after, status) = (self.queue.state().standings(), self.queue.state().status());
-        let offered_bytes = match &cause {
-            Cause::Command(from, Kind::Publish(it), _) => {
-                it.packed.len() + self.uploads.get(from).filter(|_| it.chunks_before > 0).map_or(0, Vec::len)
-            }
-            _ => 0,
-        } as u64;
-        let mut step =
-            Step { cause, clock_ms, moves: moves(&self.trail.standings, &after), status, offered_bytes };
-        let blames: Vec<_> = step.moves.iter().map(|it| self.blame(it, &step)).collect();
-        step.moves.iter_mut().zip(blames).for_each(|(it, blame)| it.blame = blame);
-        self.trail.standings = after;
-        self.note_command(&step);
-        step.moves.iter().for_each(|it| self.note_move(it, &step));
+        let (mut after, status) = (self.queue.state().standings(), self.queue.state().status());
+        if matches!(cause, Cause::RoomSought) {
+            after.retain(|&(id, _)| id < self.trail.taken.len() as u64);
+        }
+        let (moves, clock_ms, was_closed) = (self.moves_to(&after), entry.clock_ms, self.was_closed);
+        let unacked = after.iter().filter(|it| holder(Some(it.1)).is_some()).count() as u64;
+        let mut step = Step { cause, clock_ms, moves, status, unacked, offer, was_closed };
+        for place in 0..step.moves.len() {
+            let it = &step.moves[place];
+            (step.moves[place].blame, step.moves[place].dies) = (self.blame(it, &step), dies(it, &step));
+        }
+        self.trail.standings = after.iter().map(|&(id, standing)| (id, self.plain(standing))).collect();
+        self.standings = after;
+        self.trail.begin_step(&step);
         self.violation = self.rules.iter_mut().find_map(|rule| rule.check(&step, &self.trail).err());
-        let has_consumers = |trail: &Trail| trail.consumers.iter().any(|(_, it)| !it.is_get);
-        let had_consumers = has_consumers(&self.trail);
-        self.trail.consumers.retain(|&(holder, _)| match &step.cause {
-            Cause::Command(_, _, Err(_)) => true,
-            Cause::Command(from, Kind::Cancel(id) | Kind::Finish(id), _) => holder != (*from, *id),
-            Cause::Command(from, Kind::Detach(detach), _) => holder != (*from, detach.consumer),
-            Cause::SessionEnded(store) => holder.0 != *store,
-            _ => true,
-        });
-        // A webhook detaches when its settings change or it moves, and is back at once.
-        let detaches = matches!(step.cause, Cause::Command(_, Kind::Detach(_), _));
-        self.trail.lost_all_consumers |= had_consumers && !detaches && !has_consumers(&self.trail);
+        self.trail.end_step(&step);
     }
 
     fn blame(&self, it: &Move, step: &Step) -> Blame {
         let Some(its) = holder(it.from) else { return Blame::None };
         let consumer = self.trail.consumer(its);
-        let alone = || self.trail.held_by(its) == 1;
+        let alone = || self.trail.held_by(its).count() == 1;
+        let was_working = || consumer.is_some_and(|it| !it.is_get) || self.trail.bound_leases.contains(&its);
         match step.cause {
             _ if consumer.is_some_and(|consumer| consumer.sink_version > 0) => Blame::None,
             _ if step.verdict_on(it) == Some(Verdict::Nack) => Blame::Own,
-            Cause::Command(_, Kind::Cancel(_), _) if consumer.is_some_and(|it| !it.is_get) && alone() => {
-                Blame::Own
-            }
+            Cause::Command(_, Kind::Cancel(_), _) if was_working() && alone() => Blame::Own,
             _ if step.passes_time() && alone() => Blame::Perhaps,
             _ => Blame::None,
         }
     }
 
-    fn note_command(&mut self, step: &Step) {
-        let (Cause::Command(from, kind, result), trail) = (&step.cause, &mut self.trail) else { return };
-        match (kind, result) {
-            _ if trail.outlived_its_nodes => {}
-            (Kind::Chunk(chunk), Ok(_)) => {
-                let upload = self.uploads.entry(*from).or_default();
-                upload.truncate(if chunk.part == 0 { 0 } else { upload.len() });
-                upload.extend_from_slice(&chunk.packed);
-            }
-            (Kind::Publish(publish), Ok(0)) => {
-                let mut packed =
-                    self.uploads.remove(from).filter(|_| publish.chunks_before > 0).unwrap_or_default();
-                packed.extend_from_slice(&publish.packed);
-                let model =
-                    Taken { priority: publish.priority, published_ms: step.clock_ms, ..Taken::default() };
-                trail
-                    .taken
-                    .extend(packing::unpack(packed.into()).map(|message| Taken { message, ..model.clone() }));
-            }
-            (Kind::Publish(_), Ok(_)) => trail.paths.reach(Path::DuplicateDropped),
-            (Kind::Publish(_), Err(refusal)) => {
-                trail.paths.reach_if(Path::QueueFull, refusal.reason() == Reason::Full)
-            }
-            (Kind::Subscribe(subscribe), Ok(_)) => {
-                trail.consumers.push(((*from, subscribe.consumer), *subscribe))
-            }
-            (Kind::Configure(settings), _) if settings.revision > trail.settings_revision => {
-                trail.paths.reach_if(Path::SettingsChanged, trail.settings_revision > 0);
-                trail.settings_revision = settings.revision;
-                trail.spec = settings.spec.clone().unwrap_or_default();
-            }
-            (Kind::Close(asked), _) => {
-                trail.closed_as_asked.get_or_insert(*asked);
-                trail.outlived_its_nodes = !asked;
-            }
-            _ => {}
-        }
+    /// The messages of a publish as the queue should keep them, and their size in the log.
+    fn unpack(&mut self, from: StoreId, publish: &Publish, entry: &Applying) -> (Vec<Taken>, u64) {
+        let (spec, is_chunked) = (&self.trail.spec, publish.chunks_before > 0);
+        let mut packed = self.uploads.remove(&from).filter(|_| is_chunked).unwrap_or_default();
+        packed.extend_from_slice(&publish.packed);
+        let bytes = packed.len() as u64;
+        let model = Taken {
+            priority: publish.priority.max(spec.min_priority).min(spec.max_priority.unwrap_or(255)),
+            entry: entry.index,
+            published_ms: entry.clock_ms,
+            ttl_ms: if spec.message_ttl_ms == 1 && spec.drop_expired { Some(0) } else { publish.ttl_ms },
+            ..Taken::default()
+        };
+        let messages = packing::unpack(packed.into()).map(|message| {
+            let weight = if is_chunked { bytes } else { message.body.len() as u64 };
+            Taken { message, weight: spec.max_ready_bytes.and(Some(weight)), ..model.clone() }
+        });
+        (messages.collect(), bytes)
     }
 
-    fn note_move(&mut self, it: &Move, step: &Step) {
-        let Trail { taken, paths, .. } = &mut self.trail;
-        let Some(taken) = taken.get_mut(it.id as usize) else { return };
-        taken.failures.0 += u32::from(it.blame == Blame::Own);
-        taken.failures.1 += u32::from(it.blame != Blame::None);
-        let state = it.to.map(|standing| match standing {
-            Standing::Ready => "ready",
-            Standing::Delayed => "delayed",
-            Standing::Held(..) => "unacked",
-            Standing::Failed => "failed",
-            Standing::Dead => "dead letter",
-        });
-        taken.states.extend(state.filter(|state| !taken.states.contains(state)));
-        match (it.from, it.to) {
-            (Some(Standing::Held(..)), None) => taken.end = Some(End::Acknowledged),
-            (Some(Standing::Failed), None) => taken.end = Some(End::Discarded),
-            (_, None) => taken.end = Some(End::Purged),
-            (Some(Standing::Failed), _) => (taken.replayed, taken.failures) = (true, (0, 0)),
-            _ => {}
+    /// A publish that would overflow lets time pass first, and that makes a step of its own.
+    fn offer(
+        &mut self,
+        from: StoreId,
+        publish: &Publish,
+        refusal: Option<Reason>,
+        entry: &Applying,
+    ) -> Offer {
+        let (mut messages, bytes) = self.unpack(from, publish, entry);
+        let mode = rules::overflow(&self.trail.spec);
+        let overflows = |trail: &Trail| match mode {
+            Some(Overflow::DropHead) => Some(false),
+            _ => trail.overflows(trail.ready().chain(&messages)),
+        };
+        let has_moved = || {
+            let moves = self.moves_to(&self.queue.state().standings());
+            moves.iter().any(|it| it.from.is_some())
+        };
+        if refusal.is_some_and(|reason| reason != Reason::Overflow) {
+            return Offer { bytes, overflows: None };
         }
-        let (was_held, fails) = (holder(it.from).is_some(), it.to == Some(Standing::Failed));
-        paths.reach_if(Path::MessagePurged, taken.end == Some(End::Purged));
-        paths.reach_if(Path::FailureDiscarded, taken.end == Some(End::Discarded));
-        paths.reach_if(Path::FailureReplayed, it.from == Some(Standing::Failed) && it.to.is_some());
-        paths.reach_if(Path::MessageExpired, fails && !was_held);
-        paths.reach_if(Path::DeliveryLimitReached, fails && it.blame == Blame::Own);
-        paths.reach_if(Path::AckTimedOut, was_held && step.passes_time());
-        paths.reach_if(Path::RetryDelayed, was_held && it.to == Some(Standing::Delayed));
+        if overflows(&self.trail).unwrap_or_else(has_moved) {
+            self.observe(Cause::RoomSought, Offer::default(), entry);
+        }
+        let offer = Offer { bytes, overflows: overflows(&self.trail) };
+        let passes_on =
+            mode == Some(Overflow::RejectPublishDlx) && self.trail.spec.dead_letter_exchange.is_some();
+        if refusal.is_none() || passes_on {
+            messages.iter_mut().for_each(|taken| taken.refused = refusal.is_some());
+            self.trail.taken.extend(messages);
+        }
+        offer
+    }
+}
+
+fn dies(it: &Move, step: &Step) -> bool {
+    let is_purge = matches!(step.cause, Cause::Command(_, Kind::Purge(_), _));
+    match (it.from, it.to) {
+        (Some(Standing::Dead | Standing::Failed), _) => false,
+        (_, None) => !is_purge && step.verdict_on(it) != Some(Verdict::Ack),
+        (_, to) => matches!(to, Some(Standing::Dead | Standing::Failed)),
     }
 }
 
@@ -148,6 +156,8 @@ impl Service for Spy {
             queue: QueueService::new(state),
             rules: super::rules(),
             uploads: BTreeMap::new(),
+            standings: Vec::new(),
+            was_closed: false,
             trail: Trail { spec: rules::with_defaults(&QueueSpec::default()), ..Trail::default() },
             violation: None,
         }
@@ -158,8 +168,20 @@ impl Service for Spy {
     }
 
     fn apply(&mut self, from: StoreId, command: Kind, entry: &mut Applying) -> Result<u64, Refusal> {
-        let result = self.queue.apply(from, command.clone(), entry);
-        self.observe(Cause::Command(from, command, result.clone()), entry.clock_ms);
+        let (result, mut offer) = (self.queue.apply(from, command.clone(), entry), Offer::default());
+        self.was_closed = self.trail.closure.is_some();
+        match (&command, &result) {
+            (Kind::Chunk(chunk), Ok(_)) => {
+                let upload = self.uploads.entry(from).or_default();
+                upload.truncate(if chunk.part == 0 { 0 } else { upload.len() });
+                upload.extend_from_slice(&chunk.packed);
+            }
+            (Kind::Publish(publish), Ok(0) | Err(_)) => {
+                offer = self.offer(from, publish, result.as_ref().err().map(Refusal::reason), entry);
+            }
+            _ => {}
+        }
+        self.observe(Cause::Command(from, command, result.clone()), offer, entry);
         result
     }
 
@@ -169,12 +191,12 @@ impl Service for Spy {
 
     fn end_session(&mut self, store: StoreId, forever: bool, entry: &mut Applying) {
         self.queue.end_session(store, forever, entry);
-        self.observe(Cause::SessionEnded(store), entry.clock_ms);
+        self.observe(Cause::SessionEnded(store), Offer::default(), entry);
     }
 
     fn end_entry(&mut self, entry: &mut Applying, cx: &Context) {
         self.queue.end_entry(entry, cx);
-        self.observe(Cause::EntryEnded, entry.clock_ms);
+        self.observe(Cause::EntryEnded, Offer::default(), entry);
     }
 
     fn flush(&mut self, _host: Host, _stuck: &mut Vec<StoreId>, _cx: &mut Context) -> Option<u64> {

@@ -90,6 +90,12 @@ impl Claims {
             let (acknowledged, ack) = (taken.end == Some(End::Acknowledged), claims.acks.get(&id));
             let asked = ack.is_some() || succeeded.contains(&id);
             require!("nothing confirmed is lost", asked || !acknowledged, "nobody acknowledged message {id}");
+            // Its dead-letter exchange leads nowhere.
+            require!(
+                "nothing confirmed is lost",
+                taken.end != Some(End::Forwarded),
+                "dead letter {id} has gone"
+            );
             let undone = ack == Some(&true) && !acknowledged && !forgot;
             require!("nothing after its ack", !undone, "message {id} outlived its acknowledgement");
         }
@@ -110,13 +116,13 @@ fn shows(glimpse: &Glimpse, Taken { message, priority, states, .. }: &Taken, for
 
 impl OfQueue {
     fn check_published(&self, trail: &Trail, forgot: bool) -> Checked {
-        let (mut taken_in, mut last) = (BTreeSet::new(), BTreeMap::new());
+        let (mut taken_in, mut last) = (BTreeSet::<&MessageKey>::new(), BTreeMap::new());
         for (taken, id) in trail.taken.iter().zip(0u64..) {
             let known = key_of(&taken.message).and_then(|key| self.published.get_key_value(&key));
-            let known = known.filter(|(_, published)| published.fate != Fate::Refused);
+            let known = known.filter(|(_, published)| published.fate != Fate::Refused || taken.refused);
             require!("only what was published", known.is_some(), "message {id} was refused, or never sent");
             let Some((key, published)) = known else { continue };
-            taken_in.insert(key);
+            taken_in.extend((!taken.refused).then_some(key));
             // A keyed message is sent again, and `trail::duplicates` judges what comes of that.
             let in_order = published.keyed || last.insert(key.publisher, key.sequence) < Some(key.sequence);
             require!("order per publisher", in_order, "{key} was taken in twice, or late");

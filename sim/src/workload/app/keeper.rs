@@ -7,7 +7,7 @@ use quayside_core::router::{Notice, Request};
 use quayside_core::{CATALOG, ClientId, GroupId};
 use quayside_protocol::internal::catalog_command::Change;
 use quayside_protocol::internal::query::Question;
-use quayside_protocol::internal::{Answer, Browse, Declare, Reason, Resolve, command::Kind};
+use quayside_protocol::internal::{Answer, Browse, CloseIf, Declare, Reason, Resolve, command::Kind};
 use quayside_protocol::v1::{ApplyRequest, QueueSpec};
 use rand::RngExt;
 use rand::seq::IndexedRandom;
@@ -89,8 +89,10 @@ impl Keeper {
             Chore::Purge if rng.random_ratio(1, 5) => Request::one(ticket, Kind::Purge(true)),
             Chore::Delete if rng.random_ratio(1, 15) => {
                 self.closed.insert(connection.group);
-                Request::one(ticket, Kind::Close(true))
+                let conditions = CloseIf { unused: rng.random(), empty: rng.random() };
+                Request::one(ticket, if rng.random() { Kind::Close(true) } else { Kind::CloseIf(conditions) })
             }
+            Chore::Touch => Request::one(ticket, Kind::Touch(true)),
             Chore::Edit if may_declare && rng.random_ratio(1, 4) => {
                 edit(&mut self.spec, rng);
                 return self.declaring = true;

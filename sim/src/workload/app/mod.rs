@@ -25,8 +25,8 @@ use self::survey::Survey;
 use self::taker::Taker;
 use self::transience::Transience;
 use super::audit::Audit;
-use super::{Port, RETRY_US, Workload, backlog, group_of, newest};
-use crate::checkers::trail::{self, End, Trail};
+use super::{Port, RETRY_US, Workload, backlog, group_of, newest, status};
+use crate::checkers::trail::{self, Closure, End, Trail};
 use crate::checkers::usage;
 use crate::cluster::Cluster;
 use crate::history::{Violation, require};
@@ -89,9 +89,7 @@ impl App {
 
     fn judge_living(&self, group: GroupId, trail: &Trail, cluster: &Cluster) -> Checked {
         let queue = &cluster.watch.catalog.queues[&group];
-        let has_closed = trail.closed_as_asked.is_some()
-            || (self.shared.load.queue.auto_delete && trail.lost_all_consumers);
-        require!("a closed queue is deleted", !has_closed, "{} is still there", name(queue));
+        require!("a closed queue is deleted", trail.closure.is_none(), "{} is still there", name(queue));
         let (logged, declared) = (trail.settings_revision, queue.spec_revision);
         require!("settings take effect", logged == declared, "the queue has revision {logged} of {declared}");
         let mut listed: Vec<_> = self.audit.failures.iter().map(|failure| failure.message_id).collect();
@@ -168,8 +166,10 @@ impl Workload for App {
         let awaited = awaited.or(self.keeper.is_declaring().then_some("a declaration"));
         let awaited = awaited.or((!self.survey.is_done()).then_some("a browse"));
         awaited.map(|what| format!("{what} of {name} is unanswered")).or_else(|| {
-            self.shared.group(cluster)?;
-            backlog(name, cluster).or_else(|| self.audit.unfinished(name))
+            let is_unused = status(self.shared.group(cluster)?, cluster).is_some_and(|it| it.consumers == 0);
+            let expires = is_unused && self.shared.load.queue.expires_ms > 0;
+            let expiry = || expires.then(|| format!("{name} does not expire"));
+            backlog(name, cluster).or_else(expiry).or_else(|| self.audit.unfinished(name))
         })
     }
 
@@ -194,10 +194,12 @@ impl Workload for App {
                 continue;
             }
             deleted += trail.standings.len();
-            let (path, has_cause) = match trail.closed_as_asked {
-                Some(true) => (Path::QueueDeleted, self.keeper.has_closed(group)),
-                Some(false) => (Path::TransientDropped, spec.transient),
-                None => (Path::AutoDeleted, spec.auto_delete && trail.lost_all_consumers),
+            let (path, has_cause) = match trail.closure {
+                Some(Closure::Asked) => (Path::QueueDeleted, self.keeper.has_closed(group)),
+                Some(Closure::NodesWereDown) => (Path::TransientDropped, spec.transient),
+                Some(Closure::LastConsumerLeft) => (Path::AutoDeleted, true),
+                Some(Closure::Unused) => (Path::QueueExpired, true),
+                None => (Path::QueueDeleted, false),
             };
             // A lone transient replica may forget that it closed, once the catalog has been told.
             let has_cause = has_cause || cluster.watch.forgetful.contains(&group);
@@ -206,12 +208,13 @@ impl Workload for App {
         }
         let count = |end| ends.iter().filter(|&&its| its == Some(end)).count();
         Ok(Some(format!(
-            "{}: {} messages taken in; {} acknowledged, {failed} failed, {} purged, {} discarded, {deleted} deleted",
+            "{}: {} messages taken in; {} acknowledged, {failed} failed, {} purged, {} discarded, {} dropped, {deleted} deleted",
             spec.name,
             ends.len(),
             count(End::Acknowledged),
             count(End::Purged),
             count(End::Discarded),
+            count(End::Dropped),
         )))
     }
 }

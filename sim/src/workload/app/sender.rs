@@ -12,7 +12,7 @@ use super::{Client, Shared};
 use crate::cluster::Cluster;
 use crate::history::{Fate, MessageKey, require};
 use crate::paths::Path;
-use crate::workload::publisher::message;
+use crate::workload::publisher::{draw_ttl_ms, message};
 use crate::workload::{Connection, Port};
 use crate::{Checked, SECOND};
 
@@ -60,6 +60,7 @@ impl Sender {
         let model = Publish {
             priority: cluster.rng.random_range(0..load.priorities),
             delay_ms,
+            ttl_ms: draw_ttl_ms(load.ttl_percent, cluster),
             key: if keyed { messages[0].properties.clone() } else { Default::default() },
             ..Publish::default()
         };
@@ -121,7 +122,7 @@ impl Client for Sender {
             }
             Err(refusal) => {
                 let rest = match refusal.reason() {
-                    Reason::Full => Some(Fate::Refused),
+                    Reason::Full | Reason::Overflow => Some(Fate::Refused),
                     Reason::DiskLow => port.cluster.disk_was_low.then_some(Fate::Refused),
                     Reason::OutcomeUnknown | Reason::NotFound => Some(Fate::Unknown),
                     _ => None,

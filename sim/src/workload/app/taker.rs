@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use quayside_core::router::{Notice, Request};
 use quayside_core::{ClientId, GroupId, packing};
-use quayside_protocol::internal::{Parcel, Range, Settle, command::Kind};
+use quayside_protocol::internal::{Parcel, Range, Settle, Subscribe, command::Kind};
 use quayside_protocol::v1::Verdict;
 use rand::RngExt;
 
@@ -83,27 +83,53 @@ pub fn decide(held: &[Held], group: GroupId, app: &mut Shared, port: &mut Port) 
 pub struct Taker {
     connection: Option<Connection>,
     held: Vec<Held>,
+    exclusive: bool,
     next_ticket: u64,
     /// By ticket: the ids that it acknowledges.
     settling: BTreeMap<u64, Vec<u64>>,
+}
+
+impl Taker {
+    fn leave(&mut self, in_order: bool, port: &mut Port) {
+        match (self.connection, self.held.last()) {
+            // As an AMQP client that cancels, and then closes its channel.
+            (Some(connection), Some(&Held { consumer, number, .. })) if port.cluster.chance(30) => {
+                let keep = number + u64::from(!in_order);
+                port.request(connection, Request::Withdraw { ticket: 0, keep });
+                let end = if in_order { Kind::Finish(consumer) } else { Kind::Cancel(consumer) };
+                port.request(connection, Request::one(0, end));
+            }
+            (Some(connection), _) if in_order => port.request(connection, Request::Finish),
+            _ => {}
+        }
+        port.close(&mut self.connection);
+    }
 }
 
 impl Client for Taker {
     fn turn(&mut self, app: &mut Shared, port: &mut Port) -> u64 {
         let dies = self.held.iter().any(|held| held.is_poison);
         port.cluster.paths.reach_if(Path::ConsumerPoisoned, dies && self.held.len() > 1);
-        if dies || (!self.held.is_empty() && !port.is_ending() && port.cluster.chance(app.load.leave_percent))
-        {
-            if let Some(connection) = self.connection.filter(|_| !dies && port.cluster.chance(50)) {
-                port.request(connection, Request::Finish);
-            }
-            port.close(&mut self.connection);
+        let (load, fussy) = (&app.load, !port.is_ending());
+        // Those that it keeps out would ask for ever.
+        let gives_way = self.exclusive && !fussy;
+        if dies || gives_way || (!self.held.is_empty() && fussy && port.cluster.chance(load.leave_percent)) {
+            self.leave(!dies && port.cluster.chance(50), port);
         }
         if port.follow(&mut self.connection, app.group(port.cluster)) {
-            *self = Taker { connection: self.connection, ..Taker::default() };
+            let exclusive = fussy && port.cluster.chance(load.exclusive_percent);
+            *self = Taker { connection: self.connection, exclusive, ..Taker::default() };
             if let Some(connection) = self.connection {
-                port.request(connection, Request::Subscribe { prefetch: app.load.prefetch, sink_version: 0 });
+                let priority = port.cluster.rng.random_range(0..load.priorities.min(3)) as i32;
+                let subscribe =
+                    Subscribe { prefetch: load.prefetch, exclusive, priority, ..Subscribe::default() };
+                port.request(connection, Request::SubscribeAs(subscribe));
             }
+        } else if let Some(connection) =
+            self.connection.filter(|_| fussy && port.cluster.chance(load.leave_percent))
+        {
+            let count = port.cluster.rng.random_range(1..=load.prefetch);
+            port.request(connection, Request::Prefetch { count });
         }
         if let Some(connection) = self.connection {
             for (settle, acknowledged) in decide(&std::mem::take(&mut self.held), connection.group, app, port)

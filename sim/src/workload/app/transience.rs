@@ -7,7 +7,7 @@ use quayside_core::{GroupId, catalog};
 
 use super::claims::Claims;
 use crate::Checked;
-use crate::checkers::trail::Trail;
+use crate::checkers::trail::{Closure, Trail};
 use crate::cluster::{Cluster, Life};
 use crate::history::require;
 
@@ -56,7 +56,7 @@ impl Transience {
         });
         require!(NAME, !outlives, "group {group} went on, though all its nodes were down");
         let survivor = self.survivors.get(&group).and_then(|it| it.first());
-        let too_soon = trail.closed_as_asked == Some(false) && survivor.is_some();
+        let too_soon = trail.closure == Some(Closure::NodesWereDown) && survivor.is_some();
         require!(NAME, !too_soon, "group {group} was deleted, though {survivor:?} went on");
         Ok(())
     }
