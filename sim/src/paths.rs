@@ -79,7 +79,6 @@ pub enum Path {
     LetterFailed,
     LetterRetried,
     LetterRepeated,
-    LetterTaken,
     PublishNacked,
     PublishReturned,
     TransactionCommitted,

@@ -150,7 +150,12 @@ impl Run<'_> {
         self.cluster.cue(time_us, Cue::Poll);
         loop {
             match self.cluster.advance()? {
-                Cue::Wake { workload, token } => self.with(workload, |it, port| it.wake(token, port)),
+                Cue::Wake { workload, token } => self.with(workload, |it, port| it.wake(token, port))?,
+                Cue::ViewChanged(node) => {
+                    for workload in 0..self.workloads.len() {
+                        self.with(workload, |it, port| it.view_changed(node, port))?;
+                    }
+                }
                 Cue::Notice(client, notice) => {
                     self.with(workload::owner(client), |it, port| it.notice(client, notice, port))?;
                 }

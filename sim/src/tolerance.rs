@@ -1,5 +1,7 @@
 //! Which losses the guarantees are meant to withstand.
 
+use quayside_core::catalog::is_temporary;
+use quayside_core::queue::rules;
 use quayside_core::{CATALOG, GroupId, StoreId};
 use quayside_protocol::internal::{Intent, Member};
 use quayside_storage::keys::GroupRecord;
@@ -26,6 +28,7 @@ pub fn is_rebuilding(cluster: &Cluster) -> bool {
 }
 
 /// Whether each group keeps a majority without these nodes. One that is changing its members can spare none.
+/// A temporary queue is meant to go with its node.
 pub fn can_spare(nodes: &[usize], cluster: &Cluster) -> bool {
     let catalog = &cluster.watch.catalog;
     let leaves = |store| nodes.iter().any(|&node| cluster.nodes[node].store == Some(store));
@@ -47,9 +50,9 @@ pub fn can_spare(nodes: &[usize], cluster: &Cluster) -> bool {
     !catalog.queues.is_empty()
         && !growing
         && survives(CATALOG, &catalog.intent(), true, &[])
-        && catalog.queues.values().all(|queue| {
+        && catalog.queues.values().filter(|queue| !is_temporary(queue)).all(|queue| {
             let wanted =
-                queue.spec.as_ref().map_or(0, |spec| spec.replicas as usize).min(catalog.nodes.len());
+                queue.spec.as_ref().map_or(0, |spec| rules::replicas(spec) as usize).min(catalog.nodes.len());
             queue.intent.as_ref().is_some_and(|intent| {
                 survives(queue.group, intent, intent.voters.len() == wanted, &queue.leaving)
             })

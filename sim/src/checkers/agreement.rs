@@ -35,6 +35,17 @@ pub fn hash(image: &Image) -> u64 {
     xxh3_64_with_seed(&image.state, xxh3_64(&checkpoint::encode(&image.roster)))
 }
 
+/// Those that routers submitted in these entries.
+pub fn commands(entries: impl Iterator<Item = (u64, Bytes)>) -> impl Iterator<Item = command::Kind> {
+    let proposals =
+        entries.filter_map(|(_, entry)| Proposal::decode(LogEntry::decode(entry).ok()?.data).ok());
+    let commands = proposals.flat_map(|it| it.steps).flat_map(|step| match step.kind {
+        Some(step::Kind::Submit(submit)) => submit.commands,
+        _ => Vec::new(),
+    });
+    commands.filter_map(|command| command.kind)
+}
+
 impl Canon {
     pub fn last(&self) -> u64 {
         FIRST_INDEX - 1 + self.entries.len() as u64
@@ -44,14 +55,8 @@ impl Canon {
     pub fn forget_after(&mut self, index: u64) -> u64 {
         self.states.split_off(&(index + 1));
         let lost = self.entries.drain((index + 1 - FIRST_INDEX) as usize..);
-        let proposals =
-            lost.filter_map(|(_, entry)| Proposal::decode(LogEntry::decode(entry).ok()?.data).ok());
-        let commands = proposals.flat_map(|it| it.steps).flat_map(|step| match step.kind {
-            Some(step::Kind::Submit(submit)) => submit.commands,
-            _ => Vec::new(),
-        });
-        let counts = commands.map(|command| match command.kind {
-            Some(command::Kind::Publish(publish)) => u64::from(publish.count),
+        let counts = commands(lost).map(|command| match command {
+            command::Kind::Publish(publish) => u64::from(publish.count),
             _ => 0,
         });
         counts.sum()

@@ -12,11 +12,12 @@ mod votes;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use quayside_core::catalog::Catalog;
+use quayside_core::catalog::{self, Catalog};
 use quayside_core::group::{Group, Service};
 use quayside_core::replica::{Image, Replica, Roster};
 use quayside_core::{CATALOG, Context, GroupId, Spawn, StoreId};
-use quayside_protocol::internal::{Frame, ToGroup, ToRouter, frame, to_group, to_router};
+use quayside_protocol::internal::catalog_command::Change;
+use quayside_protocol::internal::{Frame, ToGroup, ToRouter, command, frame, to_group, to_router};
 use quayside_storage::Op;
 use quayside_storage::keys::GroupRecord;
 use raft::eraftpb::MessageType;
@@ -45,6 +46,8 @@ pub struct Watch {
     pub body_bytes: BTreeMap<String, usize>,
     /// The transient queues whose lone replica has lost the end of its log.
     pub forgetful: BTreeSet<GroupId>,
+    /// The name of each queue that was tied to a node.
+    pub temporary: BTreeMap<GroupId, String>,
     canons: BTreeMap<GroupId, Canon>,
     /// At most this many went with those ends.
     forgotten_messages: u64,
@@ -85,12 +88,23 @@ impl Watch {
             let transient =
                 catalog.queues.values().filter(|it| it.spec.as_ref().is_some_and(|it| it.transient));
             self.transient.extend(transient.map(|queue| queue.group));
+            let temporary = catalog.queues.values().filter(|queue| catalog::is_temporary(queue));
+            self.temporary.extend(temporary.map(|queue| (queue.group, catalog::name(queue).to_owned())));
             self.catalog = catalog;
         }
     }
 
     pub fn deleted(&self) -> impl Iterator<Item = GroupId> {
         self.canons.keys().copied().filter(|&group| self.catalog.is_deleted(group))
+    }
+
+    pub fn was_homeless(&self, group: GroupId) -> bool {
+        let names_it = |command: command::Kind| {
+            let command::Kind::Catalog(command) = command else { return false };
+            matches!(command.change, Some(Change::Plan(plan)) if plan.homeless.contains(&group))
+        };
+        self.temporary.contains_key(&group)
+            && agreement::commands(self.canons[&CATALOG].entries.iter().cloned()).any(names_it)
     }
 
     pub fn started(&mut self, spawn: &Spawn, paths: &mut Paths) -> Checked {

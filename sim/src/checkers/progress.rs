@@ -2,6 +2,7 @@
 //! members that it should have.
 
 use quayside_core::catalog::name;
+use quayside_core::queue::rules;
 use quayside_core::{CATALOG, GroupId};
 
 use super::replica_of;
@@ -37,7 +38,8 @@ pub fn unrest(cluster: &Cluster) -> Option<String> {
         }
     }
     for queue in catalog.queues.values() {
-        let wanted = queue.spec.as_ref().map_or(0, |spec| spec.replicas as usize).min(catalog.nodes.len());
+        let wanted =
+            queue.spec.as_ref().map_or(0, |spec| rules::replicas(spec) as usize).min(catalog.nodes.len());
         let intent =
             queue.intent.as_ref().filter(|intent| intent.voters.len() == wanted && queue.leaving.is_empty());
         let Some(intent) = intent else { return Some(format!("{} is still being placed", name(queue))) };

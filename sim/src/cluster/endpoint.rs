@@ -1,9 +1,8 @@
 //! The far end of webhooks. It fails, stalls and is down, and sees that no instance posts more than it may.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
 
-use quayside_core::catalog::{Catalog, DEFAULT_ENV, tenants};
+use quayside_core::catalog::{DEFAULT_ENV, tenants};
 use quayside_core::packing::Message;
 use quayside_core::webhook::Post;
 use quayside_core::{Address, Event, GroupId, Spawn};
@@ -21,8 +20,6 @@ pub struct Endpoints {
     pub troubles: BTreeMap<String, (u32, u32)>,
     /// The queue, the id and the message of each post that got a success.
     pub successes: Vec<(GroupId, u64, Message)>,
-    /// By node: the catalog as it has it.
-    pub(super) catalogs: BTreeMap<usize, Arc<Catalog>>,
     under_way: Vec<(Life, Address)>,
 }
 
@@ -36,7 +33,7 @@ impl Cluster {
         endpoints.under_way.push((life, address));
         let count = endpoints.under_way.iter().filter(|&&it| it == (life, address)).count();
         require!(NAME, count <= webhook.concurrency as usize, "{} has {count} posts under way", node.name);
-        let is_on = tenants::is_messaging_on(&endpoints.catalogs[&life.node].tenants, DEFAULT_ENV);
+        let is_on = tenants::is_messaging_on(&node.view.catalog.tenants, DEFAULT_ENV);
         require!(NAME, is_on, "{} posts, and knows that messaging is off", node.name);
 
         let (fail_percent, stall_percent) = endpoints.troubles.get(&webhook.url).copied().unwrap_or_default();

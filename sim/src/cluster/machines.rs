@@ -3,7 +3,7 @@
 use quayside_core::{Address, Context, Effect, Event, FIRST_OUTSIDE_CLIENT, Sight, Spawn};
 use rand::RngExt;
 
-use super::{Cluster, Happening, Life};
+use super::{Cluster, Cue, Happening, Life};
 use crate::checkers::Seen;
 use crate::history::require;
 use crate::paths::Path;
@@ -147,6 +147,26 @@ impl Cluster {
         Ok(())
     }
 
+    fn show(&mut self, number: usize, sight: Sight) {
+        let (now_us, node) = (self.now_us(), &mut self.nodes[number]);
+        match sight {
+            Sight::Catalog(catalog) => {
+                if node.store.and_then(|store| catalog.node(store)).is_some() {
+                    node.joined_us.get_or_insert(now_us);
+                }
+                (node.view.catalog, node.view.in_touch) = (catalog.clone(), catalog.revision > 0);
+                self.watch.shown(catalog);
+            }
+            Sight::Peers(peers) => {
+                node.view.disk_low = peers.up().find(|peer| peer.disk_low).map(|peer| peer.node.name.clone());
+            }
+            Sight::Agreed(revision) => node.view.agreed = revision,
+        }
+        if self.cues_views {
+            self.cue(0, Cue::ViewChanged(number));
+        }
+    }
+
     fn carry_out(&mut self, life: Life, from: Address, effect: Effect) -> Checked {
         let Some(process) = self.nodes[life.node].process(life) else { return Ok(()) };
         let store = process.id;
@@ -173,11 +193,7 @@ impl Cluster {
             }
             Effect::Post(post) => self.post(life, from, post)?,
             Effect::Sink(job) => self.start_sink(life, from, job),
-            Effect::Show(Sight::Catalog(catalog)) => {
-                self.endpoints.catalogs.insert(life.node, catalog.clone());
-                self.watch.shown(catalog);
-            }
-            Effect::Show(_) => {}
+            Effect::Show(sight) => self.show(life.node, sight),
             Effect::Damaged(what) => self.found_damage(life.node, &what)?,
         }
         Ok(())

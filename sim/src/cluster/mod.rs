@@ -57,6 +57,8 @@ pub enum Cue {
         token: usize,
     },
     Notice(ClientId, Notice),
+    /// Of this node.
+    ViewChanged(usize),
     FaultDue(usize),
     /// With the node on which its moment came.
     FaultBegins(usize, usize),
@@ -95,6 +97,7 @@ pub struct Cluster {
     pub disk_was_low: bool,
     /// A fault may have made a running node seem gone.
     pub touch_was_lost: bool,
+    pub cues_views: bool,
     agenda: Agenda<Happening>,
     /// Machines that run before any time passes.
     runnable: VecDeque<(Life, Address)>,
@@ -131,6 +134,7 @@ impl Cluster {
             trace: 0,
             disk_was_low: false,
             touch_was_lost: false,
+            cues_views: false,
             endpoints: Endpoints::default(),
             agenda: Agenda::new(),
             runnable: VecDeque::new(),

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, VecDeque};
 
+use quayside_amqp::View;
 use quayside_core::boot::{self, Settings};
 use quayside_core::disk::{DiskJob, WriteBatch};
 use quayside_core::{Address, Event, GroupId, StoreId};
@@ -48,8 +49,12 @@ pub struct Node {
     /// A fault has harmed that store, whether or not the node has noticed.
     pub damaged: bool,
     pub installed: bool,
+    /// What its present process shows its clients.
+    pub view: View,
+    /// When that process first knew itself to be in the cluster.
+    pub joined_us: Option<u64>,
     pub(super) process: Option<Process>,
-    pub(super) clock: Clock,
+    pub clock: Clock,
     lives: u64,
     may_found: bool,
     seeds: Vec<String>,
@@ -74,6 +79,8 @@ impl Node {
             store: None,
             damaged: false,
             installed: false,
+            view: View::default(),
+            joined_us: None,
             process: None,
             clock: Clock::starting_at(rng.random_range(0..1000 * SECOND)),
             lives: 0,
@@ -84,6 +91,11 @@ impl Node {
 
     pub(super) fn process(&mut self, life: Life) -> Option<&mut Process> {
         self.process.as_mut().filter(|_| self.lives == life.number)
+    }
+
+    /// Its store and its boot, while it runs.
+    pub fn identity(&self) -> Option<(StoreId, u64)> {
+        self.process.as_ref().map(|process| (process.id, process.boot))
     }
 
     pub fn group(&self, group: GroupId) -> Option<&Slot> {
@@ -145,7 +157,7 @@ impl Cluster {
         };
         let (id, boot, disk_low) = (booted.store, booted.boot, node.ailments.disk_low);
         node.lives += 1;
-        node.store = Some(id);
+        (node.store, node.view, node.joined_us) = (Some(id), View::default(), None);
         node.process =
             Some(Process { store, id, boot, slots: BTreeMap::new(), jobs: VecDeque::new(), writing: None });
         let life = Life { node: number, number: node.lives };

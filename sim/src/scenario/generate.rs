@@ -9,7 +9,9 @@ use rand::seq::{IndexedRandom, SliceRandom};
 use rand::{RngExt, SeedableRng};
 use strum::IntoEnumIterator;
 
-use super::{AppLoad, Fault, Kind, LEADER, QueueLoad, Scenario, Sizes, StreamLoad, THERE, node_name};
+use super::{
+    AmqpLoad, AppLoad, Fault, Kind, LEADER, QueueLoad, Scenario, Sizes, StreamLoad, THERE, node_name,
+};
 use crate::Rng;
 use crate::paths::Path;
 
@@ -91,6 +93,9 @@ impl Scenario {
             scenario.add_long_outage(rng);
         } else if seed % 2 == 1 {
             scenario.add_app(rng);
+        } else if seed % 4 == 2 {
+            (scenario.queues, scenario.streams) = Default::default();
+            scenario.amqp = Some(AmqpLoad::draw(rng));
         }
         scenario
     }

@@ -1,5 +1,6 @@
 //! What to simulate: the nodes, the workload, and the faults with their times.
 
+mod amqp;
 mod app;
 mod fault;
 mod generate;
@@ -10,6 +11,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+pub use self::amqp::AmqpLoad;
 pub(crate) use self::app::edit;
 pub use self::app::{AppLoad, Chore};
 pub use self::fault::{Fault, Kind, LEADER, THERE};
@@ -46,6 +48,7 @@ pub struct Scenario {
     pub streams: Vec<StreamLoad>,
     #[serde(rename = "app", skip_serializing_if = "Vec::is_empty")]
     pub apps: Vec<AppLoad>,
+    pub amqp: Option<AmqpLoad>,
     #[serde(rename = "fault", skip_serializing_if = "Vec::is_empty")]
     pub faults: Vec<Fault>,
 }
@@ -104,6 +107,7 @@ impl Default for Scenario {
             broken_minority: false,
             administrator: false,
             apps: Vec::new(),
+            amqp: None,
             queues: Vec::new(),
             streams: Vec::new(),
             faults: Vec::new(),

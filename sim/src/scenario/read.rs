@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 
-use super::{Fault, Kind, LEADER, QueueLoad, Scenario, StreamLoad, THERE, node_named};
+use super::{AmqpLoad, Fault, Kind, LEADER, QueueLoad, Scenario, StreamLoad, THERE, node_named};
 
 const YEAR: Duration = Duration::from_secs(365 * 86_400);
 
@@ -43,13 +43,20 @@ impl Scenario {
         within("sink_latency", self.sink_latency, latencies.clone())?;
         within("fsync_latency", self.fsync_latency, latencies)?;
         within("busy_percent", self.busy_percent, 0..=100)?;
-        let mut names = BTreeSet::new();
+        let mut names: BTreeSet<&str> = self.amqp.iter().flat_map(|_| AmqpLoad::QUEUES).collect();
         let queues = self.queues.iter().map(|it| &it.name).chain(self.apps.iter().map(|it| &it.queue.name));
         for name in queues.chain(self.streams.iter().map(|it| &it.name)) {
             ensure!(!name.is_empty(), "a queue or stream has an empty `name`");
             ensure!(names.insert(name), "two queues or streams are named \"{name}\"");
         }
-        ensure!(!names.is_empty(), "there is no workload; add a [[queue]], a [[stream]] or an [[app]]");
+        ensure!(
+            !names.is_empty(),
+            "there is no workload; add a [[queue]], a [[stream]], an [[app]] or [amqp]"
+        );
+        if let Some(amqp) = &self.amqp {
+            amqp.validate().context("amqp")?;
+            ensure!(!self.administrator, "`administrator` would switch the AMQP clients off");
+        }
         for queue in &self.queues {
             validate_queue(queue).with_context(|| format!("queue \"{}\"", queue.name))?;
         }

@@ -1,5 +1,6 @@
 //! The clients. Each workload drives one feature, keeps its own history, and judges it at the end.
 
+mod amqp;
 mod app;
 mod audit;
 mod consumer;
@@ -28,9 +29,14 @@ const WORKLOAD_BITS: u32 = 24;
 pub trait Workload {
     fn start(&mut self, port: &mut Port);
 
-    fn wake(&mut self, token: usize, port: &mut Port);
+    fn wake(&mut self, token: usize, port: &mut Port) -> Checked;
 
     fn notice(&mut self, client: ClientId, notice: Notice, port: &mut Port) -> Checked;
+
+    /// Called only while `Cluster::cues_views` is set.
+    fn view_changed(&mut self, _node: usize, _port: &mut Port) -> Checked {
+        Ok(())
+    }
 
     /// Is told of each fault as it begins, and acts on those that are its to inflict.
     fn fault(&mut self, _fault: &Fault, _port: &mut Port) {}
@@ -57,6 +63,7 @@ pub fn all(scenario: &Scenario) -> Vec<Box<dyn Workload>> {
     all.extend(scenario.queues.iter().map(|load| Box::new(queue::Queue::new(load)) as _));
     all.extend(scenario.streams.iter().map(|load| Box::new(stream::Stream::new(load)) as _));
     all.extend(scenario.apps.iter().map(|load| Box::new(app::App::new(load, scenario)) as _));
+    all.extend(scenario.amqp.iter().map(|load| Box::new(amqp::Amqp::new(load, scenario)) as _));
     all.extend(scenario.administrator.then(|| Box::new(tenancy::Tenancy::default()) as _));
     all
 }
@@ -91,13 +98,19 @@ impl Port<'_> {
         self.cluster.now_us() >= self.end_us
     }
 
-    fn connect(&mut self, group: GroupId) -> Option<Connection> {
+    fn pick_node(&mut self) -> Option<Life> {
         let lives = (0..self.cluster.nodes.len()).filter_map(|node| self.cluster.life(node));
         let lives: Vec<_> = lives.filter(|life| takes_clients(life.node, self.cluster)).collect();
-        let life = *lives.choose(&mut self.cluster.rng)?;
+        lives.choose(&mut self.cluster.rng).copied()
+    }
+
+    fn new_client(&mut self) -> ClientId {
         *self.connections += 1;
-        let client = FIRST_OUTSIDE_CLIENT + (*self.connections << WORKLOAD_BITS) + self.workload as u64;
-        Some(Connection { life, client, group })
+        FIRST_OUTSIDE_CLIENT + (*self.connections << WORKLOAD_BITS) + self.workload as u64
+    }
+
+    fn connect(&mut self, group: GroupId) -> Option<Connection> {
+        Some(Connection { life: self.pick_node()?, client: self.new_client(), group })
     }
 
     /// Replaces a connection that is missing or broken. Returns whether it changed.
@@ -136,8 +149,11 @@ fn takes_clients(node: usize, cluster: &Cluster) -> bool {
 }
 
 fn is_sound(connection: Connection, cluster: &Cluster) -> bool {
-    let node = connection.life.node;
-    cluster.life(node) == Some(connection.life) && !cluster.nodes[node].ailments.given_up
+    is_usable(connection.life, cluster)
+}
+
+fn is_usable(life: Life, cluster: &Cluster) -> bool {
+    cluster.life(life.node) == Some(life) && !cluster.nodes[life.node].ailments.given_up
 }
 
 fn group_of(name: &str, cluster: &Cluster) -> Option<GroupId> {

@@ -64,6 +64,13 @@ impl Operator {
         Operator { wanted, connection: None, version: 1, sent: 0, confirmed: 0 }
     }
 
+    fn persist(&mut self, port: &mut Port) {
+        if self.is_changing_catalog() {
+            self.apply(port);
+            port.wake_after(RETRY_US, 0);
+        }
+    }
+
     fn apply(&mut self, port: &mut Port) {
         if port.reconnect(&mut self.connection, Some(CATALOG)) {
             self.sent = self.confirmed;
@@ -82,11 +89,9 @@ impl Workload for Operator {
         port.wake_after(RETRY_US / 4, 0);
     }
 
-    fn wake(&mut self, _token: usize, port: &mut Port) {
-        if self.is_changing_catalog() {
-            self.apply(port);
-            port.wake_after(RETRY_US, 0);
-        }
+    fn wake(&mut self, _token: usize, port: &mut Port) -> Checked {
+        self.persist(port);
+        Ok(())
     }
 
     fn notice(&mut self, _client: ClientId, notice: Notice, _port: &mut Port) -> Checked {
@@ -123,7 +128,7 @@ impl Workload for Operator {
             _ => return,
         }
         self.version += 1;
-        self.wake(0, port);
+        self.persist(port);
     }
 
     fn is_changing_catalog(&self) -> bool {

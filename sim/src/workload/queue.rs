@@ -72,7 +72,7 @@ impl Workload for Queue {
         port.wake_after(RETRY_US, SUBSCRIBE);
     }
 
-    fn wake(&mut self, token: usize, port: &mut Port) {
+    fn wake(&mut self, token: usize, port: &mut Port) -> Checked {
         let Queue { load, history, .. } = self;
         match token % ROLES {
             PUBLISH if port.is_ending() => {}
@@ -86,6 +86,7 @@ impl Workload for Queue {
                 port.wake_after(RETRY_US, token);
             }
         }
+        Ok(())
     }
 
     fn notice(&mut self, client: ClientId, notice: Notice, port: &mut Port) -> Checked {

@@ -76,7 +76,7 @@ impl Workload for Stream {
         }
     }
 
-    fn wake(&mut self, token: usize, port: &mut Port) {
+    fn wake(&mut self, token: usize, port: &mut Port) -> Checked {
         if token != PURGE {
             self.append(&format!("{token}.csv"), 0..self.load.file_records + 1, port.cluster);
         } else if let Some(connection) =
@@ -84,6 +84,7 @@ impl Workload for Stream {
         {
             port.request(connection, Request::one(0, command::Kind::Purge(true)));
         }
+        Ok(())
     }
 
     fn notice(&mut self, _client: ClientId, notice: Notice, port: &mut Port) -> Checked {

@@ -110,7 +110,7 @@ impl Workload for Tenancy {
         port.wake_after(RETRY_US, 0);
     }
 
-    fn wake(&mut self, _token: usize, port: &mut Port) {
+    fn wake(&mut self, _token: usize, port: &mut Port) -> Checked {
         if port.reconnect(&mut self.connection, Some(CATALOG)) {
             self.unanswered = 0;
         }
@@ -132,6 +132,7 @@ impl Workload for Tenancy {
         }
         let pause_us = port.cluster.about(2 * RETRY_US);
         port.wake_after(pause_us, 0);
+        Ok(())
     }
 
     fn notice(&mut self, client: ClientId, notice: Notice, port: &mut Port) -> Checked {

@@ -89,6 +89,8 @@ pub struct Trail {
     pub standings: Vec<(u64, Standing)>,
     pub settings_revision: u64,
     pub closure: Option<Closure>,
+    /// The index of the last entry that found it open.
+    pub closed_at: u64,
     pub paths: Paths,
     spec: QueueSpec,
     /// In the order of subscribing.

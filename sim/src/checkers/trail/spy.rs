@@ -65,6 +65,9 @@ impl Spy {
         }
         self.trail.standings = after.iter().map(|&(id, standing)| (id, self.plain(standing))).collect();
         self.standings = after;
+        if self.trail.closure.is_none() {
+            self.trail.closed_at = entry.index;
+        }
         self.trail.begin_step(&step);
         self.violation = self.rules.iter_mut().find_map(|rule| rule.check(&step, &self.trail).err());
         self.trail.end_step(&step);

@@ -117,7 +117,7 @@ impl Workload for App {
         (0..=self.clients.len()).for_each(|token| port.wake_after(RETRY_US / 8, token));
     }
 
-    fn wake(&mut self, token: usize, port: &mut Port) {
+    fn wake(&mut self, token: usize, port: &mut Port) -> Checked {
         let group = self.shared.group(port.cluster);
         self.groups.extend(group.filter(|group| !self.groups.contains(group)));
         let pause_us = match self.clients.get_mut(token) {
@@ -133,6 +133,7 @@ impl Workload for App {
             }
         };
         port.wake_after(pause_us, token);
+        Ok(())
     }
 
     fn notice(&mut self, client: ClientId, notice: Notice, port: &mut Port) -> Checked {
