@@ -23,8 +23,6 @@ const PREFETCH_MAX: u32 = u16::MAX as u32;
 /// Enough to cover the time that acknowledgements take to commit.
 const NO_ACK_PREFETCH: u32 = 4096;
 const CONSUMERS_MAX: usize = 10_000;
-/// A consumer that ends within this time of subscribing was refused.
-const REFUSAL_MS: u64 = 1000;
 
 pub(super) struct Consumer {
     /// Empty for a get.
@@ -33,7 +31,6 @@ pub(super) struct Consumer {
     no_ack: bool,
     /// With its own prefetch, which the channel's may lower.
     subscribe: Subscribe,
-    subscribed_ms: u64,
     /// The client has been told of it.
     started: bool,
     has_turn: bool,
@@ -59,7 +56,7 @@ impl Consumer {
     }
 
     fn subscribe(&mut self, client: ClientId, shared: u16, port: &mut Port) {
-        (self.subscribed_ms, self.passed) = (port.now_ms, 0);
+        self.passed = 0;
         self.inbox.clear();
         let subscribe = Subscribe { prefetch: self.prefetch(shared), ..self.subscribe };
         port.requests.push((client, self.queue.group, Request::SubscribeAs(subscribe)));
@@ -87,7 +84,6 @@ impl Channel {
             queue,
             no_ack,
             subscribe,
-            subscribed_ms: 0,
             started: false,
             has_turn: false,
             id: 0,
@@ -230,10 +226,9 @@ impl Channel {
     }
 
     /// A queue that only lost touch with this node has taken its messages back. The client need not know.
-    pub fn ended(&mut self, client: ClientId, port: &mut Port) {
+    pub fn ended(&mut self, client: ClientId, refused: bool, port: &mut Port) {
         let Some(consumer) = self.consumers.get_mut(&client) else { return };
-        let was_refused = !consumer.started || port.now_ms < consumer.subscribed_ms + REFUSAL_MS;
-        if !was_refused && !port.view.catalog.is_deleted(consumer.queue.group) {
+        if !refused && !consumer.subscribe.is_get {
             return consumer.subscribe(client, self.shared_prefetch, port);
         }
         if let Some(consumer) =

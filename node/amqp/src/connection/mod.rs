@@ -187,7 +187,7 @@ impl Connection {
                 Notice::Delivered { consumer, parcels, cost, .. } => {
                     channel.delivered(client, consumer, parcels, cost, port)
                 }
-                Notice::Ended { .. } => channel.ended(client, port),
+                Notice::Ended { refused, .. } => channel.ended(client, refused, port),
                 Notice::Answer(_) => {}
             }
             channel.advance(port)

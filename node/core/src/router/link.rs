@@ -125,8 +125,10 @@ impl Link {
     /// Tells all who wait that the group is no more.
     pub fn close(mut self, cx: &mut Context) {
         self.outbox.abandon(&refusal(Reason::NotFound, "the queue has been deleted"), cx);
-        self.end_consumers(|_| true, cx);
-        self.queries.into_keys().for_each(|client| cx.notify(client, Notice::Ended { consumer: 0 }));
+        self.end_consumers(|_| true, true, cx);
+        self.queries
+            .into_keys()
+            .for_each(|client| cx.notify(client, Notice::Ended { consumer: 0, refused: true }));
     }
 
     fn cancel(&mut self, client: ClientId) {
@@ -172,7 +174,7 @@ impl Link {
 
     fn confirm(&mut self, applied: Applied, cx: &mut Context) {
         if !applied.refusals.is_empty() {
-            self.end_consumers(|inlet| applied.refusals.contains_key(&inlet.subscribed_at), cx);
+            self.end_consumers(|inlet| applied.refusals.contains_key(&inlet.subscribed_at), true, cx);
         }
         if self.outbox.confirm(applied, cx) {
             self.quiet_retries = 0;
@@ -184,14 +186,16 @@ impl Link {
         if self.session != 0 && applied.session > self.session {
             let message = "this node was out of touch for so long that the queue forgot what it had sent";
             self.outbox.abandon(&refusal(Reason::OutcomeUnknown, message), cx);
-            self.end_consumers(|_| true, cx);
+            self.end_consumers(|_| true, false, cx);
         }
         (self.session, self.leader, self.term) = (applied.session, Some(from), term);
         let next = applied.next_sequence;
-        self.end_consumers(
-            |inlet| inlet.subscribed_at < next && !welcome.consumers.contains(&inlet.consumer),
-            cx,
-        );
+        let is_lost = |inlet: &Inlet| {
+            inlet.subscribed_at < next
+                && !welcome.consumers.contains(&inlet.consumer)
+                && !applied.refusals.contains_key(&inlet.subscribed_at)
+        };
+        self.end_consumers(is_lost, false, cx);
         self.confirm(applied, cx);
         self.outbox.resend_from(welcome.expected_sequence);
         self.inlets.values_mut().for_each(|inlet| inlet.must_rewind = true);
@@ -199,9 +203,9 @@ impl Link {
         self.quiet_retries = 0;
     }
 
-    fn end_consumers(&mut self, ended: impl Fn(&Inlet) -> bool, cx: &mut Context) {
+    fn end_consumers(&mut self, ended: impl Fn(&Inlet) -> bool, refused: bool, cx: &mut Context) {
         for (client, inlet) in self.inlets.extract_if(.., |_, inlet| ended(inlet)) {
-            cx.notify(client, Notice::Ended { consumer: inlet.consumer });
+            cx.notify(client, Notice::Ended { consumer: inlet.consumer, refused });
         }
     }
 

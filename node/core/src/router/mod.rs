@@ -81,6 +81,8 @@ pub enum Notice {
     /// What the consumer held goes to others. With 0, the answer to a query to a queue that was deleted.
     Ended {
         consumer: u64,
+        /// The queue would not have it, or is gone. Else it had only lost touch with this node.
+        refused: bool,
     },
     Answer(Box<Answer>),
 }
