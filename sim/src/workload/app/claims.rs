@@ -99,7 +99,7 @@ impl Claims {
             let undone = ack == Some(&true) && !acknowledged && !forgot;
             require!("nothing after its ack", !undone, "message {id} outlived its acknowledgement");
         }
-        self.clock_percent_max.map_or(Ok(()), |percent| claims.check_delays(percent))
+        self.clock_percent_max.map_or(Ok(()), |percent| claims.check_delays(percent, trail))
     }
 }
 
@@ -138,9 +138,13 @@ impl OfQueue {
     }
 
     /// In true time, which shows that the log's clock does not run ahead of the nodes'.
-    fn check_delays(&self, clock_percent: u64) -> Checked {
+    fn check_delays(&self, clock_percent: u64, trail: &Trail) -> Checked {
         for Received { id, message, at_us, .. } in &self.received {
             let Some(published) = key_of(message).and_then(|key| self.published.get(&key)) else { continue };
+            // It died without waiting, and came back from the failed list.
+            if trail.taken.get(*id as usize).is_some_and(|taken| taken.refused) {
+                continue;
+            }
             let waited_us = (at_us - published.sent_us) * clock_percent / 100;
             let early = waited_us + ROUNDING_US < published.delay_ms * MS;
             require!(
