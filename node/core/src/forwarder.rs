@@ -2,14 +2,14 @@
 //!
 //! It is a consumer, which acknowledges a letter only after each target has committed it. The queue's leader calls
 //! for one when there is work, and it stops when there is none, so idle queues cost nothing. A letter that has
-//! nowhere to go is rejected, which puts it in the failed list.
+//! nowhere to go is rejected, which puts it in the failed list, but not by a catalog that lags.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 
 use quayside_protocol::internal::{
     Cause, Command, Death, Envelope, Parcel, Publish, QueueRecord, Reason, Refusal, Settle, Subscribe,
-    command::Kind,
+    command::Kind, query::Question,
 };
 use quayside_protocol::v1::{QueueSpec, Verdict};
 
@@ -18,7 +18,7 @@ use crate::envelope::{self, ReadTraits};
 use crate::packing::{self, Message};
 use crate::queue::rules::{self, Overflow};
 use crate::router::{Notice, Request, add_number};
-use crate::{Address, ClientId, Context, Effect, Event, GroupId, Machine, NO_CLIENT};
+use crate::{Address, CATALOG, ClientId, Context, Effect, Event, GroupId, Machine, NO_CLIENT};
 
 const PREFETCH: u32 = 2048;
 /// In retry times.
@@ -35,6 +35,8 @@ pub struct Forwarder {
     waiting: VecDeque<(Vec<Parcel>, u64)>,
     /// One at a time, so that letters keep their order though a target refuses some.
     load: Option<Load>,
+    /// Once a waiting letter has found nowhere to go: the catalog's revision then, or `u64::MAX` until that is known.
+    revision_wanted: Option<u64>,
     idle_since_ms: Option<u64>,
 }
 
@@ -99,6 +101,7 @@ impl Forwarder {
             consumer: 0,
             waiting: VecDeque::new(),
             load: None,
+            revision_wanted: None,
             idle_since_ms: None,
         }
     }
@@ -133,13 +136,13 @@ impl Forwarder {
         ))
     }
 
-    fn pack(&self, parcels: Vec<Parcel>, cost: u64, cx: &Context) -> Load {
+    fn pack(&self, parcels: &[Parcel], cost: u64, cx: &Context) -> Load {
         let mut load = Load { cost, ..Load::default() };
         let mut letters: BTreeMap<GroupId, Vec<(u32, Message)>> = BTreeMap::new();
         for parcel in parcels {
             for (message, number) in packing::unpack(parcel.packed.clone()).zip(parcel.number..) {
                 let mut letter = envelope::open(&message.properties);
-                let addressed = self.address(&mut letter, &parcel, cx.unix_ms).map(|(targets, priority)| {
+                let addressed = self.address(&mut letter, parcel, cx.unix_ms).map(|(targets, priority)| {
                     let message = Message { properties: envelope::seal(&letter), ..message };
                     for target in targets {
                         letters.entry(target).or_default().push((priority, message.clone()));
@@ -211,6 +214,7 @@ impl Machine for Forwarder {
                 self.waiting.push_back((parcels, cost));
             }
             Event::Notice(Notice::Done { ticket, result }) => self.shipped(ticket, result, cx),
+            Event::Notice(Notice::Answer(answer)) => self.revision_wanted = Some(answer.revision),
             Event::Notice(Notice::Ended { .. }) => self.ended = true,
             _ => {}
         }
@@ -226,11 +230,25 @@ impl Machine for Forwarder {
         }
         while self.load.as_ref().is_none_or(|load| load.shipments.is_empty()) {
             self.load.take().into_iter().for_each(|load| self.settle(load, cx));
-            let Some((parcels, cost)) = self.waiting.pop_front() else {
+            let Some((parcels, cost)) = self.waiting.front() else {
                 let end_ms = *self.idle_since_ms.get_or_insert(cx.now_ms) + IDLE_RETRIES * cx.limits.retry_ms;
                 return if cx.now_ms < end_ms { Some(end_ms) } else { self.stop(cx) };
             };
-            (self.load, self.idle_since_ms) = (Some(self.pack(parcels, cost, cx)), None);
+            if self.revision_wanted.is_some_and(|revision| self.catalog.revision < revision) {
+                return None;
+            }
+            let load = self.pack(parcels, *cost, cx);
+            if self.revision_wanted.take().is_none() && load.settles.keys().any(|reason| !reason.is_empty()) {
+                self.revision_wanted = Some(u64::MAX);
+                cx.request(
+                    self.client,
+                    CATALOG,
+                    Request::Query { ticket: 0, question: Question::Status(true) },
+                );
+                return None;
+            }
+            self.waiting.pop_front();
+            (self.load, self.idle_since_ms) = (Some(load), None);
         }
         let shipments = &mut self.load.as_mut()?.shipments;
         for (&target, Shipment { commands, due_ms }) in shipments.iter_mut() {
