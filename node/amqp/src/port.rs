@@ -51,6 +51,8 @@ pub struct View {
     pub catalog: Arc<Catalog>,
     /// All live nodes have applied the catalog up to this revision.
     pub agreed: u64,
+    /// Some node has applied it up to this one.
+    pub announced: u64,
     /// A node whose disk is nearly full.
     pub disk_low: Option<String>,
     /// Whether this node has heard from the catalog lately enough to trust what it knows of tokens.

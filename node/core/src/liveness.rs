@@ -28,6 +28,7 @@ pub struct Liveness {
     /// The beat at which a write went to the disk to see whether it still works.
     probe_beat: Option<u64>,
     agreed: u64,
+    announced: u64,
     own_changed: bool,
     peers_changed: bool,
     addresses_stale: bool,
@@ -58,6 +59,7 @@ impl Liveness {
             next_beat_ms: 0,
             probe_beat: None,
             agreed: 0,
+            announced: 0,
             own_changed: true,
             peers_changed: false,
             addresses_stale: false,
@@ -179,7 +181,13 @@ impl Machine for Liveness {
     fn handle(&mut self, event: Event, cx: &mut Context) {
         match event {
             Event::Heartbeat(beat) if beat.node.as_ref().is_some_and(|node| node.store != cx.store) => {
+                let store = beat.node.as_ref().map_or(0, |node| node.store);
                 self.hear(*beat, cx.store);
+                let revision = self.pulses.get(&store).map_or(0, |pulse| pulse.catalog_revision);
+                if revision > self.announced.max(self.own.catalog_revision) {
+                    self.announced = revision;
+                    cx.effects.push(Effect::Show(Sight::Announced(revision)));
+                }
             }
             Event::Disk(..) => self.probe_beat = None,
             Event::DiskLow(low) => {

@@ -147,6 +147,8 @@ pub enum Sight {
     Peers(Arc<Peers>),
     /// All live nodes have applied the catalog up to this revision.
     Agreed(u64),
+    /// Some node has applied it up to this one.
+    Announced(u64),
 }
 
 pub struct Context {

@@ -105,9 +105,15 @@ async fn open(
     }
 }
 
-fn view_of(runtime::View { catalog, peers, agreed }: &runtime::View, in_touch: bool) -> View {
+fn view_of(runtime::View { catalog, peers, agreed, announced }: &runtime::View, in_touch: bool) -> View {
     let disk_low = peers.up().find(|peer| peer.disk_low).map(|peer| peer.node.name.clone());
-    View { catalog: catalog.clone(), agreed: *agreed, disk_low, in_touch: in_touch && catalog.revision > 0 }
+    View {
+        catalog: catalog.clone(),
+        agreed: *agreed,
+        announced: *announced,
+        disk_low,
+        in_touch: in_touch && catalog.revision > 0,
+    }
 }
 
 /// It can be dropped half way. `unflushed` says that TLS may still hold bytes.
@@ -162,7 +168,8 @@ async fn converse(
             let output = connection.output();
             output.advance(output.remaining());
         }
-        if !can_read && connection.wants_input() {
+        let is_there = if connection.wants_input() { can_read } else { can_write };
+        if !is_there {
             connection.hang_up();
         }
         let (has_room, was_held_up) = (share.set(connection.held_bytes()), !connection.wants_input());

@@ -34,6 +34,8 @@ pub struct View {
     pub peers: Arc<Peers>,
     /// All live nodes have applied the catalog up to this revision.
     pub agreed: u64,
+    /// Some node has applied it up to this one.
+    pub announced: u64,
 }
 
 enum Mailbox {
@@ -108,6 +110,7 @@ impl Node {
             Sight::Catalog(catalog) => view.catalog = catalog,
             Sight::Peers(peers) => view.peers = peers,
             Sight::Agreed(revision) => view.agreed = revision,
+            Sight::Announced(revision) => view.announced = revision,
         });
     }
 

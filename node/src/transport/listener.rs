@@ -112,6 +112,8 @@ async fn serve(
     routes: Arc<Routes>,
 ) -> io::Result<()> {
     sockopt::set_tcp_user_timeout(&stream, 2 * PROBE_PAUSE.as_millis() as u32)?;
+    // Nor may a client that stops reading hold a response for ever.
+    sockopt::set_tcp_user_timeout(&stream, 2 * PROBE_PAUSE.as_millis() as u32)?;
     let opening = async {
         io::Result::Ok(match &tls {
             Some(acceptor) if tls::is_offered(&stream).await? => Either::Left(acceptor.accept(stream).await?),

@@ -161,6 +161,7 @@ impl Cluster {
                 node.view.disk_low = peers.up().find(|peer| peer.disk_low).map(|peer| peer.node.name.clone());
             }
             Sight::Agreed(revision) => node.view.agreed = revision,
+            Sight::Announced(revision) => node.view.announced = revision,
         }
         if self.cues_views {
             self.cue(0, Cue::ViewChanged(number));

@@ -152,11 +152,13 @@ impl Reception {
         };
         let too_long = || Code::FrameError.because("a body is longer than its header says");
         *missing = missing.checked_sub(piece.len()).ok_or_else(too_long)?;
-        if *missing == 0 && pieces.is_empty() {
+        if *missing == 0 && pieces.capacity() == 0 {
             received.message.body = piece;
         } else {
-            hold_unfinished(piece.len(), port)?;
-            pieces.reserve_exact(piece.len() + *missing);
+            if pieces.capacity() == 0 {
+                hold_unfinished(piece.len() + *missing, port)?;
+                *pieces = Vec::with_capacity(piece.len() + *missing);
+            }
             pieces.extend_from_slice(&piece);
         }
         Ok(())
@@ -169,8 +171,8 @@ impl Reception {
     /// Returns as much as there is.
     pub fn abandon(&mut self, port: &mut Port) -> Option<Received> {
         let Reception::Arriving { mut received, pieces, .. } = std::mem::take(self) else { return None };
+        port.unfinished_bytes -= pieces.capacity();
         if !pieces.is_empty() {
-            port.unfinished_bytes -= pieces.len();
             received.message.body = pieces.into();
         }
         Some(received)
