@@ -57,7 +57,7 @@ impl Default for Limits {
             retry_ms: 300,
             session_expiry_ms: 7 * DAY_MS,
             entry_bytes: MIB,
-            linger_ms: 2,
+            linger_ms: 3,
             cache_bytes: 24 * MIB,
             checkpoint_bytes: 64 << 10,
             retain_bytes: 64 * MIB as u64,

@@ -109,7 +109,7 @@ impl Engine for RocksEngine {
                 }
             }
         }
-        self.deletions().written_bytes += batch.size_in_bytes();
+        self.deletions().traffic_bytes += batch.size_in_bytes();
         let (mut options, bytes) = (WriteOptions::default(), batch.size_in_bytes());
         options.set_sync(sync);
         self.db.write_opt(batch, &options).map_err(rocks_error)?;
@@ -134,7 +134,9 @@ impl Engine for RocksEngine {
             cursor.seek(&scan.keys.start);
             cursor
         });
-        scan.collect(halves::merge(cursors.collect()))
+        let rows = scan.collect(halves::merge(cursors.collect()))?;
+        self.deletions().traffic_bytes += rows.iter().map(|(_, value)| value.len()).sum::<usize>();
+        Ok(rows)
     }
 
     fn reclaim(&self) {

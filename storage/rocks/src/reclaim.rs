@@ -9,7 +9,8 @@ use std::ops::Range;
 use quayside_storage::Key;
 use rocksdb::{ColumnFamily, DB, properties};
 
-/// Written between two looks. Past this, the writes will bring on compactions themselves.
+/// Written or read between two looks. Past this, writes will bring on compactions themselves, and a backlog that is
+/// being read will soon be dead as a whole.
 const BUSY_BYTES: usize = 4 << 20;
 const WORTH_BYTES: u64 = 4 << 20;
 /// Compacting rewrites the live data too, so it waits until this share of the log is dead.
@@ -20,7 +21,7 @@ const RANGES_MAX: usize = 65_536;
 pub struct Deletions {
     /// Their starts, by their ends, so that a trim joins on to the one before.
     ranges: BTreeMap<Key, Key>,
-    pub written_bytes: usize,
+    pub traffic_bytes: usize,
     has_new: bool,
 }
 
@@ -35,7 +36,7 @@ impl Deletions {
 
     /// The deleted ranges, if there are new ones and the store has been quiet since the last call.
     pub fn take_news(&mut self) -> Vec<Range<Key>> {
-        if std::mem::take(&mut self.written_bytes) > BUSY_BYTES || !std::mem::take(&mut self.has_new) {
+        if std::mem::take(&mut self.traffic_bytes) > BUSY_BYTES || !std::mem::take(&mut self.has_new) {
             return Vec::new();
         }
         self.ranges.iter().map(|(end, start)| start.clone()..end.clone()).collect()

@@ -16,7 +16,7 @@ use crate::port::Port;
 const NO_ROUTE: u16 = 312;
 /// A client that goes on sending a little at a time, with this many batches unanswered, is not waiting for each.
 /// Committing as often as the disk allows would double the cost of such a trickle, to gain a millisecond.
-const TRICKLE_FLIGHTS: usize = 3;
+const TRICKLE_FLIGHTS: usize = 2;
 const TRICKLE_MESSAGES: usize = 8;
 const TRICKLE_BYTES: usize = 32 << 10;
 

@@ -14,6 +14,8 @@ use crate::{Context, Effect};
 
 const PAGES_MAX: usize = 8;
 const READS_KEPT: usize = 2;
+/// Stands for the message that a read ahead is for. The entry that it starts at may well be gone.
+const NO_MESSAGE: u64 = u64::MAX;
 
 /// One read is under way at a time, so what arrives is used before anything can displace it.
 #[derive(Default)]
@@ -49,11 +51,25 @@ impl Bodies {
         let stretch = index::find(stretches, id, part).expect("each live message is in the index");
         let (entry, start) = (stretch.place.entry, stretch.place.offset as usize);
         let data = replica.cached(entry).or_else(|| self.reads.iter().find_map(|read| read.get(&entry)));
-        if data.is_none() && !std::mem::replace(&mut self.reading, true) {
+        let ahead = || {
+            self.after_newest_read(entry)
+                .filter(|&next| next <= replica.applied() && replica.cached(next).is_none())
+        };
+        let wanted = if data.is_none() { Some((id, entry)) } else { ahead().map(|next| (NO_MESSAGE, next)) };
+        if let Some((id, entry)) = wanted
+            && !std::mem::replace(&mut self.reading, true)
+        {
             let scan = replica.keys().scan_entries(entry..replica.applied() + 1, cx.limits.read_bytes);
             cx.read(scan, replica.ticket(Purpose::Bodies { id, entry, term }));
         }
         Some((stretch, data?.slice(start..start + stretch.place.length as usize)))
+    }
+
+    /// The entry to read on from, once this one is well into the newest read.
+    fn after_newest_read(&self, entry: u64) -> Option<u64> {
+        let read = self.reads.front()?;
+        let (&first, &last) = read.keys().next().zip(read.keys().next_back())?;
+        (first + (last - first) / 4 < entry && entry <= last).then_some(last + 1)
     }
 
     pub fn page_read(&mut self, first_id: u64, rows: &[Row], index: &Index, cx: &mut Context) {
@@ -71,7 +87,7 @@ impl Bodies {
         self.reading = false;
         let entries = rows.into_iter().filter_map(|(_, value)| decode_entry(value).ok());
         let read: BTreeMap<_, _> = entries.map(|entry| (entry.index, entry.data)).collect();
-        if !read.contains_key(&entry) && index.live.contains(&id) {
+        if !read.contains_key(&entry) && id != NO_MESSAGE && index.live.contains(&id) {
             cx.effects.push(Effect::Damaged(format!("entry {entry}, which holds message {id}, is lost")));
         }
         keep(&mut self.reads, read, READS_KEPT);
