@@ -36,9 +36,11 @@ pub struct Line {
     requests: VecDeque<(u16, u16)>,
     /// When it last had none, or got a reply.
     since_us: u64,
-    /// A method whose content is on its way: then its properties, the size of its body, and the body so far.
-    arriving: Option<(Method, Option<(Properties, u64)>, Vec<u8>)>,
+    arriving: Option<Arriving>,
 }
+
+/// A method whose content is on its way: then its properties and the size of its body, and the body so far.
+type Arriving = (Method, Option<(Properties, u64)>, Vec<u8>);
 
 /// The id of the request that a method answers.
 fn request_of(method: &Method) -> Option<(u16, u16)> {
