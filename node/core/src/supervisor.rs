@@ -4,6 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use quayside_protocol::internal::{Founding, Intent, QueueRecord, Settings};
+use quayside_storage::keys::GroupRecord;
+use quayside_storage::{Family, Op};
 
 use crate::catalog::{self, Catalog, CatalogService};
 use crate::envelope::ReadTraits;
@@ -30,6 +32,8 @@ pub struct Supervisor {
     forwarders: BTreeMap<GroupId, ClientId>,
     read_traits: ReadTraits,
     next_client: ClientId,
+    /// A replica that starts before this follows closely on another.
+    burst_until_ms: u64,
     /// The groups to look at again.
     stale: BTreeSet<GroupId>,
 }
@@ -62,6 +66,7 @@ impl Supervisor {
             forwarders: BTreeMap::new(),
             read_traits,
             next_client: PLACEMENT_CLIENT + 1,
+            burst_until_ms: 0,
             stale: BTreeSet::new(),
         }
     }
@@ -122,7 +127,10 @@ impl Supervisor {
                     Stored::blank(group, member.replica)
                 };
                 cx.write_behind(stored.create());
-                let machine = Group::new(stored, &cx.limits).expect("the state was just encoded");
+                let mut machine = Group::new(stored, &cx.limits).expect("the state was just encoded");
+                if cx.now_ms < std::mem::replace(&mut self.burst_until_ms, cx.now_ms + cx.limits.tick_ms) {
+                    machine.defer_first_election(cx);
+                }
                 self.start_group(group, member.replica, Spawn::Queue(Box::new(machine)), cx);
             }
             _ => {}
@@ -210,6 +218,12 @@ impl Machine for Supervisor {
                 });
             }
             Event::Forwarded(group) => drop(self.forwarders.remove(&group)),
+            // The catalog's word reached the disk first, and temporary queues would leave notes without end.
+            Event::Retired(group) if self.catalog.is_deleted(group) => {
+                self.groups.remove(&group);
+                self.retired.remove(&group);
+                cx.write_behind(vec![Op::Delete(Family::State, GroupRecord::Retired.key(group))]);
+            }
             Event::Retired(group) => {
                 self.retired.extend(self.groups.remove(&group).map(|running| (group, running.replica)));
                 self.stale.insert(group);

@@ -27,6 +27,8 @@ const HELD_BYTES_MAX: usize = 128 << 20;
 const READ_BYTES: (usize, usize) = (4 << 10, 1 << 20);
 /// For the last bytes to reach a client.
 const LINGER: Duration = Duration::from_secs(3);
+/// A deadline may be too far off for a clock to hold.
+const TIMER_MAX: Duration = Duration::from_secs(3600);
 
 pub struct AmqpPort {
     pub listener: std::net::TcpListener,
@@ -182,7 +184,8 @@ async fn converse(
             busy.get_or_insert_with(|| seat.busy());
         }
         if let Some(due_ms) = due_ms.filter(|&due_ms| timer_ms.is_none_or(|set_ms| due_ms < set_ms)) {
-            timer.as_mut().reset(started + Duration::from_millis(due_ms.min(u32::MAX.into())));
+            let wait = Duration::from_millis(due_ms).saturating_sub(started.elapsed());
+            timer.as_mut().reset(Instant::now() + wait.min(TIMER_MAX));
             timer_ms = Some(due_ms);
         }
         let reads = can_read && has_room && connection.wants_input();

@@ -107,6 +107,19 @@ impl Scenario {
         self.streams.iter_mut().for_each(|stream| stream.purges = rng.random_range(0..30));
         self.apps.push(AppLoad::draw(rng));
         self.administrator = rng.random_ratio(1, 3);
+        if self.apps.iter().any(|app| app.queue.transient && app.queue.replicas > 1) && rng.random() {
+            self.only_bounce_leaders(rng);
+        }
+    }
+
+    /// A transient queue is judged only while its nodes stay in touch, and is at most risk when a node that has just
+    /// restarted wins the election.
+    fn only_bounce_leaders(&mut self, rng: &mut Rng) {
+        let bounce = |second| Fault {
+            nodes: vec![LEADER.into()],
+            ..Fault::new(Kind::Crash, Duration::from_secs(second), millis(rng, 1, 200))
+        };
+        self.faults = (1..self.duration.as_secs()).step_by(2).map(bounce).collect();
     }
 
     /// Takes a node out at its worst moment, for long enough that the others go on without it.

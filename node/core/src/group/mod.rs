@@ -77,6 +77,10 @@ impl<S: Service> Group<S> {
         &self.replica
     }
 
+    pub(crate) fn defer_first_election(&mut self, cx: &Context) {
+        self.replica.defer_first_election(cx);
+    }
+
     pub fn service(&self) -> &S {
         &self.service
     }
@@ -101,7 +105,10 @@ impl<S: Service> Group<S> {
         let host = Host { replica: &self.replica, sessions: &self.sessions };
         match (body, &mut self.desk) {
             (to_group::Body::Hello(boot), Some(desk)) => desk.hello(from, boot, host),
-            (to_group::Body::Hello(boot), None) => drop(self.seekers.insert(from, boot)),
+            (to_group::Body::Hello(boot), None) => {
+                self.seekers.insert(from, boot);
+                self.replica.hasten_first_election();
+            }
             (to_group::Body::Submit(submit), Some(desk)) => desk.submit(from, submit, host),
             (to_group::Body::Query(query), Some(_)) => self.service.query(from, query, host, cx),
             (to_group::Body::Credit(credit), Some(_))
@@ -271,6 +278,14 @@ impl<S: Service> Group<S> {
         }
     }
 
+    fn work(&mut self, cx: &mut Context) {
+        self.lead(cx);
+        while let Some(progress) = self.replica.poll(self.service.is_volatile(), cx) {
+            self.advance(progress, cx);
+            self.lead(cx);
+        }
+    }
+
     /// A large state is stored less often, so that checkpoints stay a fixed share of all writing.
     fn checkpoint_if_due(&mut self, cx: &mut Context) {
         let due_bytes = cx.limits.checkpoint_bytes.max(4 * self.checkpoint_size as u64);
@@ -335,16 +350,11 @@ impl<S: Service> Machine for Group<S> {
         if self.retired {
             return None;
         }
-        // Ticking comes after the first round, as a replica with writes or entries to apply does not tick.
-        for round in 0..2 {
-            if round == 1 {
-                self.replica.tick(cx);
-            }
-            self.lead(cx);
-            while let Some(progress) = self.replica.poll(self.service.is_volatile(), cx) {
-                self.advance(progress, cx);
-                self.lead(cx);
-            }
+        // Ticking comes second, as a replica with writes or entries to apply does not tick.
+        self.work(cx);
+        if self.replica.is_tick_due(cx) {
+            self.replica.tick(cx);
+            self.work(cx);
         }
         if self.replica.wants_transfer() {
             let pins = self.service.pins(Host { replica: &self.replica, sessions: &self.sessions }, cx);

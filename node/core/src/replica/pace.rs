@@ -24,6 +24,11 @@ pub(super) struct Pace {
     election_ticks: usize,
 }
 
+/// The timeout of a replica that knows of no live leader, as after its start. It stays random.
+fn shortened(election_ticks: usize, least: usize) -> usize {
+    least + election_ticks % least.div_ceil(2)
+}
+
 impl Replica {
     pub fn is_asleep(&self) -> bool {
         self.pace.asleep
@@ -38,10 +43,11 @@ impl Replica {
         self.pace.next_tick_ms.filter(|_| !self.pace.asleep)
     }
 
+    pub(crate) fn is_tick_due(&self, cx: &Context) -> bool {
+        !self.pace.asleep && self.pace.next_tick_ms.is_none_or(|next| cx.now_ms >= next)
+    }
+
     pub(crate) fn tick(&mut self, cx: &mut Context) {
-        if self.pace.asleep || self.pace.next_tick_ms.is_some_and(|next| cx.now_ms < next) {
-            return;
-        }
         self.pace.next_tick_ms = Some(cx.now_ms + cx.limits.tick_ms);
         if self.is_leader() {
             return self.tick_leader(cx);
@@ -73,14 +79,21 @@ impl Replica {
             self.send(first, to_group::Body::Founded(true), cx);
         }
         let least = cx.limits.election_ticks;
-        if self.node.raft.election_elapsed == 0 || self.pace.election_ticks == 0 {
+        if self.pace.election_ticks == 0 {
+            self.pace.election_ticks = shortened(cx.rng.random_range(least..2 * least), least);
+        } else if self.node.raft.election_elapsed == 0 {
             self.pace.election_ticks = cx.rng.random_range(least..2 * least);
         }
         self.node.raft.set_randomized_election_timeout(self.pace.election_ticks);
         self.node.tick();
     }
 
-    pub(super) fn hasten_first_election(&mut self) {
+    /// Queues that are declared in a burst hold their first elections together, and so share the fsyncs.
+    pub(crate) fn defer_first_election(&mut self, cx: &Context) {
+        self.pace.next_tick_ms = Some(cx.now_ms.next_multiple_of(cx.limits.tick_ms));
+    }
+
+    pub(crate) fn hasten_first_election(&mut self) {
         self.pace.next_tick_ms.take_if(|_| self.node.raft.term <= 1);
     }
 
@@ -142,6 +155,9 @@ impl Replica {
                 // The leader's lease ran out while no tick counted it.
                 let raft = &mut self.node.raft;
                 raft.election_elapsed = raft.election_elapsed.max(raft.election_timeout());
+                if self.pace.election_ticks > 0 {
+                    self.pace.election_ticks = shortened(self.pace.election_ticks, raft.election_timeout());
+                }
             }
         }
     }
