@@ -108,7 +108,7 @@ impl Connection {
         match self.stage {
             Stage::Closing | Stage::HungUp => false,
             // A node that has been away would route by old bindings, and confirm what reached no queue.
-            _ if self.port.view.catalog.revision < self.port.view.announced => false,
+            Stage::Open if self.port.view.catalog.revision < self.port.view.announced => false,
             Stage::Open => !self.blocked && self.held_bytes() < HELD_BYTES_MAX && self.port.output.is_read(),
             _ => true,
         }
