@@ -22,11 +22,8 @@ pub(super) struct Pace {
     next_tick_ms: Option<u64>,
     /// Raft would draw this from an RNG that the simulator cannot seed.
     election_ticks: usize,
-}
-
-/// The timeout of a replica that knows of no live leader, as after its start. It stays random.
-fn shortened(election_ticks: usize, least: usize) -> usize {
-    least + election_ticks % least.div_ceil(2)
+    /// Its leader's node has gone, so it need wait only long enough to keep clear of the other followers.
+    orphaned: bool,
 }
 
 impl Replica {
@@ -79,8 +76,18 @@ impl Replica {
             self.send(first, to_group::Body::Founded(true), cx);
         }
         let least = cx.limits.election_ticks;
+        let (tick_ms, is_orphaned) = (cx.limits.tick_ms, std::mem::take(&mut self.pace.orphaned));
+        if is_orphaned && self.node.raft.election_elapsed >= least {
+            self.pace.election_ticks = least;
+            self.pace.next_tick_ms = Some(cx.now_ms + cx.rng.random_range(1..=3 * tick_ms));
+            return;
+        }
+        // Followers that one message woke would tick in step, and split the vote whenever their timeouts are equal.
+        self.pace.next_tick_ms =
+            Some(cx.now_ms + tick_ms + cx.rng.random_range(0..=tick_ms / 4) - tick_ms / 8);
         if self.pace.election_ticks == 0 {
-            self.pace.election_ticks = shortened(cx.rng.random_range(least..2 * least), least);
+            // After a start there may well be no leader to wait for.
+            self.pace.election_ticks = cx.rng.random_range(least..=least + least / 2);
         } else if self.node.raft.election_elapsed == 0 {
             self.pace.election_ticks = cx.rng.random_range(least..2 * least);
         }
@@ -155,9 +162,7 @@ impl Replica {
                 // The leader's lease ran out while no tick counted it.
                 let raft = &mut self.node.raft;
                 raft.election_elapsed = raft.election_elapsed.max(raft.election_timeout());
-                if self.pace.election_ticks > 0 {
-                    self.pace.election_ticks = shortened(self.pace.election_ticks, raft.election_timeout());
-                }
+                self.pace.orphaned = true;
             }
         }
     }

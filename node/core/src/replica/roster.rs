@@ -96,7 +96,7 @@ impl Roster {
         self.settled = self.voters == members(&intent.voters) && self.learners == members(&intent.learners);
     }
 
-    /// `fit`: the replica is up and has caught up. Voters leave only after those who replace them can vote.
+    /// `fit`: the replica is up and has caught up. Voters leave only once those who replace them have.
     pub(super) fn next_move(&self, leader: u64, fit: impl Fn(u64) -> bool) -> Option<Move> {
         let intent = self.intent.get();
         let (voters, learners) = (members(&intent.voters), members(&intent.learners));
@@ -109,23 +109,28 @@ impl Roster {
         if let Some(unwanted) = self.learners.iter().find(|(replica, _)| !wanted(replica)) {
             return change(ConfChangeType::RemoveNode, unwanted);
         }
+        let leaving = self.voters.iter().filter(|(replica, _)| !voters.contains_key(replica));
+        let leaving = leaving.min_by_key(|(replica, _)| fit(**replica)).filter(|(leaving, _)| {
+            let staying_fit = self.voters.keys().filter(|&voter| voter != *leaving && fit(*voter)).count();
+            staying_fit > (self.voters.len() - 1) / 2
+        });
+        let dismiss = |leaving: (_, _)| {
+            change(
+                if wanted(leaving.0) { ConfChangeType::AddLearnerNode } else { ConfChangeType::RemoveNode },
+                leaving,
+            )
+        };
         let mut waiting = self.learners.iter().filter(|(replica, _)| voters.contains_key(replica)).peekable();
         if waiting.peek().is_some() {
-            return change(ConfChangeType::AddNode, waiting.find(|(replica, _)| fit(**replica))?);
+            let ready = waiting.find(|(replica, _)| fit(**replica))?;
+            // Beside a dead voter, a new one raises the majority, and its loss would then stop the group.
+            let dead = leaving.filter(|(replica, _)| !fit(**replica));
+            return dead.map_or_else(|| change(ConfChangeType::AddNode, ready), dismiss);
         }
         if !voters.contains_key(&leader) {
             return voters.keys().find(|&&replica| fit(replica)).map(|&replica| Move::HandOver(replica));
         }
-        let leaving = self.voters.iter().filter(|(replica, _)| !voters.contains_key(replica));
-        let leaving = leaving.min_by_key(|(replica, _)| fit(**replica))?;
-        let staying_fit = self.voters.keys().filter(|&voter| voter != leaving.0 && fit(*voter)).count();
-        if staying_fit <= (self.voters.len() - 1) / 2 {
-            return None;
-        }
-        change(
-            if wanted(leaving.0) { ConfChangeType::AddLearnerNode } else { ConfChangeType::RemoveNode },
-            leaving,
-        )
+        dismiss(leaving?)
     }
 }
 
@@ -156,7 +161,8 @@ mod tests {
         let mut roster = Roster::founded(&intent(1, &[1, 2, 3]));
         roster.intend(&intent(2, &[1, 2, 4]));
         assert_eq!(moves(&mut roster, 1, &[1, 2, 3]), ["AddLearnerNode 4"]);
-        assert_eq!(moves(&mut roster, 1, &[1, 2, 4]), ["AddNode 4", "RemoveNode 3"]);
+        assert_eq!(moves(&mut roster.clone(), 1, &[1, 2, 3, 4]), ["AddNode 4", "RemoveNode 3"]);
+        assert_eq!(moves(&mut roster, 1, &[1, 2, 4]), ["RemoveNode 3", "AddNode 4"]);
         assert!(roster.is_settled());
     }
 
