@@ -4,12 +4,13 @@
 //! up believing that all the others have died.
 //!
 //! A peer is up only while it hears this node too. One that can only send would otherwise keep its sessions and
-//! its instances, and do nothing with them.
+//! its instances, and do nothing with them. It must hear this very boot, so that no heartbeat from before a power cut
+//! passes for a node that has kept running.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use quayside_protocol::internal::{Founding, Heartbeat, NodeRecord};
+use quayside_protocol::internal::{Founding, Heartbeat, Life, NodeRecord};
 
 use crate::catalog::Catalog;
 use crate::disk::{Purpose, Ticket};
@@ -95,15 +96,19 @@ impl Liveness {
         pulse.last_heard = self.beats;
         self.addresses_stale |= pulse.newcomers != beat.newcomers;
         pulse.newcomers = beat.newcomers;
-        if let Err(place) = self.own.hears.binary_search(&node.store) {
-            self.own.hears.insert(place, node.store);
-            (is_news, self.addresses_stale) = (true, true);
+        match self.own.hears.binary_search_by_key(&node.store, |life| life.store) {
+            Ok(place) => self.own.hears[place].boot = beat.boot,
+            Err(place) => {
+                self.own.hears.insert(place, Life { store: node.store, boot: beat.boot });
+                (is_news, self.addresses_stale) = (true, true);
+            }
         }
+        let hears_me = beat.hears.contains(&Life { store: me, boot: self.own.boot });
         if is_news && node.store != me {
             self.to_answer.push(node.address.clone());
         }
         let presence = match self.peers.presence(node.store) {
-            _ if !beat.disk_stalled && (node.store == me || beat.hears.contains(&me)) => {
+            _ if !beat.disk_stalled && (node.store == me || hears_me) => {
                 pulse.last_up = self.beats;
                 Presence::Up
             }
@@ -141,7 +146,7 @@ impl Liveness {
             self.peers_changed |= presence != std::mem::replace(&mut peer.presence, presence);
         }
         let is_heard = |store: &StoreId| self.beats - self.pulses[store].last_heard <= cx.limits.silent_beats;
-        let unheard = self.own.hears.extract_if(.., |store| *store != cx.store && !is_heard(store));
+        let unheard = self.own.hears.extract_if(.., |life| life.store != cx.store && !is_heard(&life.store));
         self.addresses_stale |= unheard.count() > 0;
         if !self.peers.listened && self.beats > cx.limits.gone_beats {
             self.peers.listened = true;
@@ -150,14 +155,14 @@ impl Liveness {
     }
 
     fn list_addresses(&mut self) {
-        let heard = self.own.hears.iter().map(|store| &self.peers.heard[store].node);
+        let heard = self.own.hears.iter().map(|life| &self.peers.heard[&life.store].node);
         let is_new =
             |node: &&NodeRecord| self.catalog.revision > 0 && self.catalog.node(node.store).is_none();
         self.own.newcomers = heard.clone().filter(is_new).map(|node| node.address.clone()).collect();
         let nodes = self.catalog.nodes.iter().chain(heard);
         let mut addresses: BTreeSet<&String> = nodes.map(|node| &node.address).chain(&self.seeds).collect();
         // The catalog's leader must hear a newcomer to admit it, and may be no seed.
-        addresses.extend(self.own.hears.iter().flat_map(|store| &self.pulses[store].newcomers));
+        addresses.extend(self.own.hears.iter().flat_map(|life| &self.pulses[&life.store].newcomers));
         if let Some(own) = &self.own.node {
             addresses.remove(&own.address);
         }
