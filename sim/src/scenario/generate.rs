@@ -105,7 +105,12 @@ impl Scenario {
         self.queues.clear();
         self.streams.truncate(rng.random_ratio(1, 3).into());
         self.streams.iter_mut().for_each(|stream| stream.purges = rng.random_range(0..30));
-        self.apps.push(AppLoad::draw(rng));
+        let mut app = AppLoad::draw(rng);
+        // A large message on a slow network should now and then time out between its pieces.
+        if app.message_bytes > 1000 && self.network_latency.as_millis() > 10 && app.queue.webhook.is_none() {
+            (app.queue.ack_timeout_ms, app.queue.delivery_limit) = (200, Some(1));
+        }
+        self.apps.push(app);
         self.administrator = rng.random_ratio(1, 3);
         if self.apps.iter().any(|app| app.queue.transient && app.queue.replicas > 1) && rng.random() {
             self.only_bounce_leaders(rng);
