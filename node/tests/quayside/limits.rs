@@ -77,7 +77,10 @@ fn endless_input_is_cut_off_on_both_ports() {
     assert!(flood(socket, &[b'a'; 4096]).starts_with("HTTP/1.1 431"));
     assert!(flood(connect(&cluster.nodes[0].url), &[0xff; 4096]).starts_with("HTTP/1.1 400"));
     flood(connect(&peer_port(&cluster)), &[0xff; 4096]);
-    assert!(fs::read_to_string(cluster.log(0)).unwrap().contains("not a Quayside node"));
+    // The node hangs up first, and then says why.
+    wait_for("the refusal in the log", || {
+        fs::read_to_string(cluster.log(0)).unwrap().contains("not a Quayside node").then_some(())
+    });
     assert_eq!(post(&cluster, "Admin/ListNodes", "").0, 200);
     assert!(peak_mib(cluster.nodes[0].process.id).unwrap() < 250);
 }
