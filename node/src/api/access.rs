@@ -191,8 +191,7 @@ impl Call {
     }
 
     fn is_active(&self, view: &View) -> bool {
-        let record = view.catalog.tenants.tokens.get(&self.token.id);
-        record.and_then(|it| it.token.as_ref()).is_some_and(|token| token.active)
+        tenants::is_token_active(&view.catalog.tenants, &self.token.id)
     }
 
     /// Returns once a call that sends or takes messages in `env` may no longer go on.

@@ -100,10 +100,9 @@ pub(super) fn open(virtual_host: &str, port: &mut Port) -> Outcome {
 /// Why an open connection may not go on, if so.
 pub(super) fn objection(port: &Port) -> Option<String> {
     let (tenants, id) = (&port.view.catalog.tenants, &port.login.token.id);
-    let token = tenants.tokens.get(id).and_then(|record| record.token.as_ref());
     if !port.view.in_touch {
         Some(out_of_touch())
-    } else if !id.is_empty() && !token.is_some_and(|token| token.active) {
+    } else if !id.is_empty() && !tenants::is_token_active(tenants, id) {
         Some("the token has been deactivated".into())
     } else {
         (!tenants::is_messaging_on(tenants, &port.login.env))

@@ -37,6 +37,10 @@ pub fn find_token<'a>(tenants: &'a Tenants, hash: &[u8]) -> Option<&'a Token> {
     tenants.tokens.get(&token_id(hash)).filter(|record| record.hash == hash)?.token.as_ref()
 }
 
+pub fn is_token_active(tenants: &Tenants, id: &str) -> bool {
+    tenants.tokens.get(id).and_then(|record| record.token.as_ref()).is_some_and(|token| token.active)
+}
+
 pub fn is_messaging_on(tenants: &Tenants, env: &str) -> bool {
     [tenants.cluster.as_ref(), tenants.environments.get(env)]
         .iter()

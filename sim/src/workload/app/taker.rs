@@ -2,9 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use quayside_core::router::{Notice, Request};
+use quayside_core::router::{Notice, Request, add_number};
 use quayside_core::{ClientId, GroupId, packing};
-use quayside_protocol::internal::{Parcel, Range, Settle, Subscribe, command::Kind};
+use quayside_protocol::internal::{Parcel, Settle, Subscribe, command::Kind};
 use quayside_protocol::v1::Verdict;
 use rand::RngExt;
 
@@ -67,10 +67,7 @@ pub fn decide(held: &[Held], group: GroupId, app: &mut Shared, port: &mut Port) 
             let delay_ms = delays.then(|| cluster.rng.random_range(0..=load.delay.as_millis() as u64));
             (Settle { consumer, verdict: verdict.into(), delay_ms, ..Settle::default() }, Vec::new())
         });
-        match settle.numbers.last_mut().filter(|last| last.end == number) {
-            Some(last) => last.end += 1,
-            None => settle.numbers.push(Range { start: number, end: number + 1 }),
-        }
+        add_number(&mut settle.numbers, number);
         if verdict == Verdict::Ack {
             acknowledged.push(id);
             app.claims.of(group).acks.entry(id).or_insert(false);
