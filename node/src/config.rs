@@ -1,14 +1,18 @@
 //! A node's configuration file.
 
+use std::collections::BTreeMap;
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, bail, ensure};
+use anyhow::{Context, ensure};
+use quayside_core::catalog::ZONE;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 const FILE_BYTES_MAX: u64 = 16 << 20;
 const NAME_BYTES_MAX: usize = 255;
+/// Each heartbeat carries them.
+const LABELS_MAX: usize = 32;
 const SECRET_BYTES_MIN: usize = 16;
 
 /// Paths are relative to the file.
@@ -16,6 +20,8 @@ const SECRET_BYTES_MIN: usize = 16;
 #[serde(default, deny_unknown_fields)]
 pub struct Config {
     pub name: String,
+    /// Nodes that may fail together share one. Replicas are spread over them.
+    pub zone: Option<String>,
     pub data: PathBuf,
     pub api_listen: SocketAddr,
     pub peer_listen: SocketAddr,
@@ -35,6 +41,8 @@ pub struct Config {
     pub token_grace_s: u32,
     /// Lets a port without TLS listen beyond loopback.
     pub allow_unencrypted: bool,
+    /// For items that may run only on some nodes.
+    pub labels: BTreeMap<String, String>,
     pub api_tls: Option<ApiTls>,
     pub peer_tls: Option<PeerTls>,
 }
@@ -59,6 +67,8 @@ impl Default for Config {
     fn default() -> Config {
         Config {
             name: "n1".into(),
+            zone: None,
+            labels: BTreeMap::new(),
             data: "quayside-data".into(),
             api_listen: ([127, 0, 0, 1], 7400).into(),
             peer_listen: ([127, 0, 0, 1], 7401).into(),
@@ -108,7 +118,18 @@ pub fn check_name(kind: &str, name: &str) -> Result<(), String> {
     Ok(())
 }
 
+pub fn check_labels(labels: &BTreeMap<String, String>) -> Result<(), String> {
+    if labels.len() > LABELS_MAX {
+        return Err(format!("there may be at most {LABELS_MAX} labels"));
+    }
+    labels.iter().flat_map(|(key, value)| [key, value]).try_for_each(|text| check_name("label", text))
+}
+
 impl Config {
+    pub fn all_labels(&self) -> BTreeMap<String, String> {
+        self.labels.clone().into_iter().chain(self.zone.clone().map(|zone| (ZONE.into(), zone))).collect()
+    }
+
     pub fn read(path: &Path) -> anyhow::Result<Config> {
         let (mut config, folder): (Config, _) = read_toml(path)?;
         let api = config.api_tls.iter_mut().flat_map(|tls| [&mut tls.certificate, &mut tls.key]);
@@ -128,14 +149,12 @@ impl Config {
         Ok(config)
     }
 
-    fn check(&self) -> anyhow::Result<()> {
+    pub fn check(&self) -> anyhow::Result<()> {
         check_name("node", &self.name).map_err(anyhow::Error::msg)?;
-        let is_open_ended = self.peer_listen.ip().is_unspecified() || self.peer_listen.port() == 0;
-        if self.peer_address.is_none() && is_open_ended && !self.seeds.is_empty() {
-            bail!(
-                "peer_listen is {}, so set peer_address to where other nodes reach this one",
-                self.peer_listen
-            );
+        ensure!(!self.labels.contains_key(ZONE), "give the zone as `zone`, above [labels]");
+        check_labels(&self.all_labels()).map_err(anyhow::Error::msg)?;
+        if !self.seeds.is_empty() {
+            self.need_peer_address()?;
         }
         for (place, address) in self.seeds.iter().chain(&self.peer_address).enumerate() {
             let has_port = address.rsplit_once(':').is_some_and(|(host, port)| {
@@ -166,24 +185,27 @@ impl Config {
         Ok(())
     }
 
+    pub fn need_peer_address(&self) -> anyhow::Result<()> {
+        let is_open_ended = self.peer_listen.ip().is_unspecified() || self.peer_listen.port() == 0;
+        ensure!(
+            self.peer_address.is_some() || !is_open_ended,
+            "peer_listen is {}, so set peer_address to where other nodes reach this one",
+            self.peer_listen
+        );
+        Ok(())
+    }
+
     pub fn address(&self) -> String {
         self.peer_address.clone().unwrap_or_else(|| self.peer_listen.to_string())
     }
 
-    /// No other node is known that could restore this one's data.
-    pub fn is_alone(&self) -> bool {
+    fn is_alone(&self) -> bool {
         self.seeds.iter().all(|seed| *seed == self.address())
     }
 
-    /// Without a file, the certificates decide who gets in. Without those too it is random, so that no peer does.
-    pub fn secret(&self) -> anyhow::Result<String> {
-        let Some(path) = &self.secret_file else {
-            return Ok(if self.peer_tls.is_some() {
-                String::new()
-            } else {
-                crate::data_folder::random_secret()
-            });
-        };
+    /// That of `secret_file`.
+    pub fn secret(&self) -> anyhow::Result<Option<String>> {
+        let Some(path) = &self.secret_file else { return Ok(None) };
         let secret =
             std::fs::read_to_string(path).with_context(|| format!("cannot read {}", path.display()))?;
         ensure!(
@@ -191,6 +213,6 @@ impl Config {
             "{} must hold {SECRET_BYTES_MIN} characters or more",
             path.display()
         );
-        Ok(secret.trim().to_owned())
+        Ok(Some(secret.trim().to_owned()))
     }
 }

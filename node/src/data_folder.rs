@@ -4,6 +4,8 @@
 //! |---|---|
 //! | `lock` | nothing; the running node locks it |
 //! | `admin.token` | the token of the first start |
+//! | `cluster.secret` | what lets nodes in, where the configuration has neither a secret nor TLS |
+//! | `joined.toml` | the seeds and the secret that `quayside join` was given |
 //! | `store/` | all replicas; with a file `damaged` in it, once the node has found it so |
 //! | `damaged-N/` | stores that were set aside |
 
@@ -16,12 +18,20 @@ use anyhow::{Context, bail};
 use bytes::Bytes;
 use quayside_core::Limits;
 use quayside_core::boot::{self, Booted, Settings};
+use quayside_protocol::internal::NodeRecord;
 use quayside_rocks::RocksEngine;
 use quayside_storage::{Error, Store};
+use serde::{Deserialize, Serialize};
 
-use crate::config::Config;
+use crate::config::{Config, read_toml};
 
 pub const TOKEN_FILE: &str = "admin.token";
+const SECRET_FILE: &str = "cluster.secret";
+const JOINED_FILE: &str = "joined.toml";
+
+fn cores() -> u32 {
+    std::thread::available_parallelism().map_or(1, |cores| cores.get() as u32)
+}
 
 pub fn random_secret() -> String {
     format!("{:032x}{:032x}", rand::random::<u128>(), rand::random::<u128>())
@@ -46,6 +56,13 @@ pub fn write_private(path: &Path, content: &str) -> io::Result<()> {
     File::open(folder)?.sync_all()
 }
 
+/// How a node reaches its peers, and proves that it is one.
+#[derive(Deserialize, Serialize)]
+pub struct Entry {
+    pub seeds: Vec<String>,
+    pub secret: String,
+}
+
 pub struct DataFolder {
     pub path: PathBuf,
     _lock: File,
@@ -60,7 +77,7 @@ impl DataFolder {
         Ok(DataFolder { path: path.canonicalize()?, _lock: lock })
     }
 
-    fn store(&self) -> PathBuf {
+    pub fn store(&self) -> PathBuf {
         self.path.join("store")
     }
 
@@ -73,15 +90,53 @@ impl DataFolder {
         write_private(&self.store().join("damaged"), reason)
     }
 
-    pub fn recover(&self, config: &Config, limits: &Limits) -> anyhow::Result<(Store<RocksEngine>, Booted)> {
-        let reason = match self.open(config, limits) {
+    pub fn has_joined(&self) -> bool {
+        self.path.join(JOINED_FILE).exists()
+    }
+
+    pub fn join(&self, entry: &Entry) -> anyhow::Result<()> {
+        Ok(write_private(&self.path.join(JOINED_FILE), &toml::to_string(entry)?)?)
+    }
+
+    /// The configuration goes first. With TLS and no secret, the certificates alone decide who gets in.
+    pub fn entry(&self, config: &Config) -> anyhow::Result<Entry> {
+        let joined: Option<(Entry, _)> =
+            self.has_joined().then(|| read_toml(&self.path.join(JOINED_FILE))).transpose()?;
+        let (seeds, secret) = joined.map(|(entry, _)| (entry.seeds, entry.secret)).unzip();
+        let secret = match config.secret()?.or(secret) {
+            Some(secret) => secret,
+            None if config.peer_tls.is_some() => String::new(),
+            None => self.kept(SECRET_FILE, random_secret).context(SECRET_FILE)?,
+        };
+        Ok(Entry { seeds: seeds.unwrap_or_else(|| config.seeds.clone()), secret })
+    }
+
+    /// For a new store.
+    pub fn new_node(&self, config: &Config) -> io::Result<NodeRecord> {
+        Ok(NodeRecord {
+            store: rand::random_range(1..u64::MAX),
+            name: config.name.clone(),
+            address: config.address(),
+            token_hash: hash_token(&self.kept(TOKEN_FILE, new_token)?),
+            labels: config.all_labels(),
+            cores: cores(),
+        })
+    }
+
+    pub fn recover(
+        &self,
+        config: &Config,
+        seeds: &[String],
+        limits: &Limits,
+    ) -> anyhow::Result<(Store<RocksEngine>, Booted)> {
+        let reason = match self.open(config, seeds, limits) {
             Err(Error::Damaged(reason)) => reason,
             opened => return opened.with_context(|| format!("cannot open {}", self.store().display())),
         };
-        if config.is_alone() {
+        if seeds.iter().all(|seed| *seed == config.address()) {
             bail!(
                 "the data in {} is damaged: {reason}. It is left as it is. Restore it from a backup or, if other \
-                 nodes have replicas, list them in seeds",
+                 nodes have replicas, move the folder away and run `quayside join`",
                 self.store().display()
             );
         }
@@ -92,10 +147,15 @@ impl DataFolder {
             "the data is damaged: {reason}. It is now in {}; other nodes rebuild it",
             aside.display()
         );
-        Ok(self.open(config, limits)?)
+        Ok(self.open(config, seeds, limits)?)
     }
 
-    fn open(&self, config: &Config, limits: &Limits) -> Result<(Store<RocksEngine>, Booted), Error> {
+    fn open(
+        &self,
+        config: &Config,
+        seeds: &[String],
+        limits: &Limits,
+    ) -> Result<(Store<RocksEngine>, Booted), Error> {
         if let Ok(reason) = fs::read_to_string(self.store().join("damaged")) {
             return Err(Error::Damaged(reason));
         }
@@ -103,15 +163,17 @@ impl DataFolder {
         let new_token_hash = match boot::identity(&store)? {
             Some(_) => Bytes::new(),
             None => {
-                hash_token(self.token().map_err(|error| Error::Io(format!("{TOKEN_FILE}: {error}")))?.trim())
+                self.new_node(config).map_err(|error| Error::Io(format!("{TOKEN_FILE}: {error}")))?.token_hash
             }
         };
         let settings = Settings {
             read_traits: quayside_amqp::fields::read_traits,
             name: config.name.clone(),
             address: config.address(),
-            seeds: config.seeds.clone(),
-            may_found: !self.aside(1).exists(),
+            labels: config.all_labels(),
+            cores: cores(),
+            seeds: seeds.to_vec(),
+            may_found: !self.aside(1).exists() && !self.has_joined(),
             new_store: rand::random_range(1..u64::MAX),
             new_token_hash,
         };
@@ -119,15 +181,16 @@ impl DataFolder {
         Ok((store, booted))
     }
 
-    fn token(&self) -> io::Result<String> {
-        let path = self.path.join(TOKEN_FILE);
-        if let Some(token) = fs::read_to_string(&path).ok().filter(|token| !token.trim().is_empty()) {
-            return Ok(token);
+    /// A secret that is made once.
+    fn kept(&self, name: &str, make: fn() -> String) -> io::Result<String> {
+        let path = self.path.join(name);
+        if let Some(secret) = fs::read_to_string(&path).ok().filter(|secret| !secret.trim().is_empty()) {
+            return Ok(secret.trim().to_owned());
         }
-        let token = new_token() + "\n";
-        write_private(&path, &token)?;
-        tracing::info!("wrote an admin token to {}", path.display());
-        Ok(token)
+        let secret = make();
+        write_private(&path, &format!("{secret}\n"))?;
+        tracing::info!("wrote {}", path.display());
+        Ok(secret)
     }
 
     pub fn free_bytes(&self) -> io::Result<u64> {

@@ -1,6 +1,7 @@
 //! The `quayside` binary: the shells that carry out the cores' decisions, the API, and the command line.
 
 mod api;
+mod backup_file;
 mod cli;
 mod config;
 mod data_folder;

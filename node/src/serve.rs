@@ -9,16 +9,22 @@ use quayside_core::{Address, Event, Limits};
 use quayside_storage::Error;
 use tokio::net::TcpListener;
 use tokio::signal::unix::{SignalKind, signal};
+use tokio::sync::watch;
+use tokio::time::timeout;
 
-use crate::api::{self, AmqpPort};
+use crate::api::{self, AmqpPort, Door, Ports};
 use crate::config::Config;
-use crate::data_folder::DataFolder;
+use crate::data_folder::{DataFolder, Entry};
 use crate::peer::{Credentials, Links};
 use crate::runtime::Node;
-use crate::transport::{raise_open_files, tls};
+use crate::transport::{Closing, raise_open_files, tls};
 use crate::workshop::{OwnFiles, StreamWorkshop};
 
 const DISK_CHECK: Duration = Duration::from_millis(250);
+/// For work to be handed over and calls to end, after SIGTERM.
+const HANDOVER_LIMIT: Duration = Duration::from_secs(10);
+/// For the last heartbeat to leave.
+const FAREWELL: Duration = Duration::from_millis(50);
 
 /// Takes over the signals at once, and returns a future that waits for one.
 pub fn stop_signal() -> std::io::Result<impl Future<Output = ()>> {
@@ -36,7 +42,7 @@ async fn bind(address: SocketAddr, key: &str) -> anyhow::Result<TcpListener> {
 }
 
 pub async fn serve(config: Config) -> anyhow::Result<()> {
-    let (secret, limits) = (config.secret()?, Limits::default());
+    let limits = Limits::default();
     let for_clients =
         |protocols| config.api_tls.as_ref().map(|it| tls::for_clients(it, protocols)).transpose();
     let (api_tls, amqp_tls) = (for_clients(&["h2", "http/1.1"]).context("api_tls")?, for_clients(&[])?);
@@ -46,7 +52,8 @@ pub async fn serve(config: Config) -> anyhow::Result<()> {
     let api_listener = bind(config.api_listen, "api_listen").await?;
     let peer_listener = bind(config.peer_listen, "peer_listen").await?;
     let amqp_listener = bind(config.amqp_listen, "amqp_listen").await?;
-    let (store, booted) = folder.recover(&config, &limits)?;
+    let Entry { seeds, secret } = folder.entry(&config)?;
+    let (store, booted) = folder.recover(&config, &seeds, &limits)?;
     let stopped = stop_signal()?;
 
     let links = Links::new(Credentials::new(&secret, peer_tls, booted.store, config.address()));
@@ -63,10 +70,30 @@ pub async fn serve(config: Config) -> anyhow::Result<()> {
         allow_guest: config.allow_guest,
     };
     let token_grace = Duration::from_secs(config.token_grace_s.into());
-    let api = api::start(api_listener.into_std()?, api_tls, amqp, node.clone(), own, token_grace);
+    let (closing, is_closing) = watch::channel(false);
+    let door = Door { secret, has_peer_tls: config.peer_tls.is_some() };
+    let ports =
+        Ports { listener: api_listener.into_std()?, tls: api_tls, amqp, closing: Closing(is_closing) };
+    let api = api::start(ports, node.clone(), own, door, token_grace);
+    let leave = async {
+        tokio::select! {
+            () = stopped => tracing::info!("handing the work over; another signal stops the node at once"),
+            _ = node.view_when(|view| view.removed) => {
+                tracing::warn!("this node has been removed from its cluster, and stops; to rejoin, empty {}", folder.path.display());
+            }
+        }
+        let hurried = stop_signal()?;
+        tokio::select! {
+            _ = timeout(HANDOVER_LIMIT, hand_over(&node, closing)) => {}
+            () = hurried => {}
+        }
+        node.tell(Address::Liveness, Event::Left);
+        tokio::time::sleep(FAREWELL).await;
+        Ok(())
+    };
 
     let result = tokio::select! {
-        () = stopped => Ok(()),
+        result = leave => result,
         error = api => Err(error.context("the API has stopped")),
         error = watch_disk(&folder, config.disk_reserve_mib.saturating_mul(1 << 20), &node) => Err(error),
         error = node.failure() => Err(match &error {
@@ -79,6 +106,13 @@ pub async fn serve(config: Config) -> anyhow::Result<()> {
     };
     node.stop();
     result
+}
+
+async fn hand_over(node: &Node, closing: watch::Sender<bool>) {
+    node.tell(Address::Liveness, Event::Leave);
+    closing.send_replace(true);
+    node.view_when(|view| view.handed_over || view.removed).await;
+    closing.closed().await;
 }
 
 async fn watch_disk(folder: &DataFolder, reserve_bytes: u64, node: &Arc<Node>) -> anyhow::Error {

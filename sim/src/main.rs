@@ -124,6 +124,9 @@ fn run_one(arguments: &Arguments) -> Result<bool> {
     bar.finish_and_clear();
     outcome.summary.iter().for_each(|line| println!("{line}"));
     print_speed(outcome.simulated, outcome.events, started);
+    if scenario.steady {
+        println!("the longest plan took {:.1} ms", outcome.longest_plan.as_secs_f64() * 1e3);
+    }
     match &outcome.violation {
         None => println!("all guarantees held"),
         Some(violation) => {

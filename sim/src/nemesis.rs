@@ -21,6 +21,8 @@ pub struct Nemesis {
     active: BTreeMap<usize, Active>,
     given_up: Vec<usize>,
     pub left_out: Vec<String>,
+    /// The nodes of the fault that began last.
+    pub last_struck: Vec<usize>,
 }
 
 struct Active {
@@ -42,7 +44,9 @@ impl Nemesis {
         }
         let risky = match fault.kind {
             // Fewer replicas, on top of a lost one, might be no majority.
-            Kind::SetReplicas => is_rebuilding(cluster),
+            Kind::SetReplicas | Kind::Drain => is_rebuilding(cluster),
+            Kind::Remove => is_rebuilding(cluster) || nodes.iter().any(|&node| has_sqlite(node, cluster)),
+            Kind::Lose if nodes.iter().any(|&node| has_sqlite(node, cluster)) => true,
             kind => kind.loses_data() && !(steady && can_spare(&nodes, cluster)),
         };
         if risky {
@@ -55,6 +59,7 @@ impl Nemesis {
         }
         cluster.touch_was_lost |= hides_nodes(fault.kind);
         cluster.timeline.faults.push(Struck { during: now_us..u64::MAX, what });
+        self.last_struck.clone_from(&nodes);
         match fault.kind {
             Kind::Join => cluster.add_node(),
             kind => nodes.iter().for_each(|&node| strike(kind, node, cluster)),
@@ -126,7 +131,7 @@ impl Nemesis {
 
 fn hides_nodes(kind: Kind) -> bool {
     use Kind::*;
-    matches!(kind, Delay | Loss | Partition | Deaf | Mute | CutLink | Flap | SlowDisk | Pause)
+    matches!(kind, Delay | Loss | Partition | Deaf | Mute | CutLink | Flap | SlowDisk | Pause | Remove)
 }
 
 /// What a fault does once, at its start.
@@ -147,6 +152,8 @@ fn strike(kind: Kind, node: usize, cluster: &mut Cluster) {
             cluster.nodes[node].damaged = true;
             cluster.nodes[node].engine.rot(&mut cluster.rng);
         }
+        Kind::Lose => cluster.retire(node),
+        Kind::Panic => cluster.panic(node),
         Kind::Wipe => {
             cluster.paths.reach(Path::DiskWiped);
             cluster.replace_disk(node, true);
@@ -168,6 +175,7 @@ fn add(fault: &Fault, to: &mut Ailments) {
         Kind::FullDisk => (to.disk_low, to.disk_full) = (true, true),
         Kind::Crash | Kind::PowerCut | Kind::LostTail | Kind::Wipe => to.down = true,
         Kind::Pause => to.paused = true,
+        Kind::Stop => to.stopped = true,
         Kind::ClockSkew => to.clock_percent = fault.percent,
         Kind::ClockAhead => to.clock_jump_ms += (by_us / MS) as i64,
         Kind::ClockBack => to.clock_jump_ms -= (by_us / MS) as i64,

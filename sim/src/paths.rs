@@ -88,6 +88,19 @@ pub enum Path {
     BindSeenEverywhere,
     ExclusiveQueueClosed,
     ExclusiveQueueHomeless,
+    ReplicaMoveBegun,
+    InstanceMoved,
+    InstanceAdded,
+    InstanceRemoved,
+    InstancePanicked,
+    InstanceGaveUp,
+    StoppedByOutage,
+    FilesSharedOut,
+    NodeHandedOver,
+    NodeLost,
+    NodeDrained,
+    NodeRemoved,
+    PlacementFailedOverMidMove,
 }
 
 /// How often each path was reached.

@@ -1,12 +1,14 @@
 //! Plays one scenario: the faults, then the healing, then the judgement.
 
+use std::collections::BTreeMap;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::time::Duration;
 
 use quayside_core::GroupId;
-use quayside_core::catalog::name;
+use quayside_core::catalog::{items, name};
+use quayside_protocol::internal::Role;
 
-use crate::checkers::{self, bounded, progress};
+use crate::checkers::{self, bounded, progress, steadiness};
 use crate::cluster::{Cluster, Cue};
 use crate::history::Violation;
 use crate::nemesis::Nemesis;
@@ -26,6 +28,10 @@ pub struct Outcome {
     pub simulated: Duration,
     pub events: u64,
     pub paths: Paths,
+    /// Of processor time.
+    pub longest_plan: Duration,
+    /// By stream: how many parsers it had when `duration` ended.
+    pub parsers: BTreeMap<String, usize>,
     /// A line for each queue and stream, and for each fault that was left out.
     pub summary: Vec<String>,
     /// A line for each replica, as it was at the end.
@@ -52,6 +58,7 @@ struct Run<'a> {
     workloads: Vec<Box<dyn Workload>>,
     connections: u64,
     summary: Vec<String>,
+    parsers: BTreeMap<String, usize>,
     on_progress: &'a dyn Fn(Duration),
 }
 
@@ -64,6 +71,7 @@ pub fn run(scenario: &Scenario, on_progress: &dyn Fn(Duration)) -> Outcome {
         workloads: workload::all(scenario),
         connections: 0,
         summary: Vec::new(),
+        parsers: BTreeMap::new(),
         on_progress,
     };
     let violation = catch_unwind(AssertUnwindSafe(|| run.play())).unwrap_or_else(|panic| {
@@ -71,7 +79,7 @@ pub fn run(scenario: &Scenario, on_progress: &dyn Fn(Duration)) -> Outcome {
             panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref::<&str>().copied());
         Err(Violation { checker: "no panic", detail: text.unwrap_or_default().to_owned() })
     });
-    let Run { cluster, mut summary, nemesis, .. } = run;
+    let Run { cluster, mut summary, nemesis, parsers, .. } = run;
     summary.extend(nemesis.left_out);
     Outcome {
         violation: violation.err(),
@@ -87,6 +95,8 @@ pub fn run(scenario: &Scenario, on_progress: &dyn Fn(Duration)) -> Outcome {
             .collect(),
         replicas: checkers::describe_replicas(&cluster),
         paths: cluster.paths,
+        longest_plan: cluster.longest_plan,
+        parsers,
         summary,
         timeline: cluster.timeline,
     }
@@ -99,8 +109,18 @@ impl Run<'_> {
             self.cluster.cue(micros(fault.at), Cue::FaultDue(number));
         }
         self.each_workload(|workload, port| workload.start(port));
+        let mut last_third = None;
         while self.cluster.now_us() < end_us {
             self.play_for((end_us / SAMPLES_MAX).max(POLL_US).min(end_us - self.cluster.now_us()))?;
+            if self.cluster.now_us() >= end_us / 3 * 2 {
+                last_third.get_or_insert_with(|| steadiness::Mark::of(&self.cluster));
+            }
+        }
+        let streams = self.cluster.watch.catalog.queues.values().filter(|queue| queue.stream.is_some());
+        self.parsers =
+            streams.map(|it| (name(it).to_owned(), items::instances(it, Role::Parser).len())).collect();
+        if let Some(mark) = last_third.filter(|_| self.scenario.steady) {
+            self.summary.push(steadiness::check(&mark, self.scenario, &self.cluster)?);
         }
 
         self.nemesis.heal(&mut self.cluster);
@@ -182,6 +202,7 @@ impl Run<'_> {
         fault.nodes.iter_mut().filter(|name| *name == THERE).for_each(|name| *name = node_name(scene));
         let in_time = self.cluster.now_us() < micros(self.scenario.duration);
         if in_time && self.nemesis.begin(number, fault, self.is_steady(), &mut self.cluster) {
+            fault.nodes = self.nemesis.last_struck.iter().map(|&node| node_name(node)).collect();
             self.each_workload(|workload, port| workload.fault(fault, port));
             self.cluster.cue(micros(fault.lasts), Cue::FaultEnds(number));
         }

@@ -1,7 +1,6 @@
 //! Which losses the guarantees are meant to withstand.
 
 use quayside_core::catalog::is_temporary;
-use quayside_core::queue::rules;
 use quayside_core::{CATALOG, GroupId, StoreId};
 use quayside_protocol::internal::{Intent, Member};
 use quayside_storage::keys::GroupRecord;
@@ -51,8 +50,7 @@ pub fn can_spare(nodes: &[usize], cluster: &Cluster) -> bool {
         && !growing
         && survives(CATALOG, &catalog.intent(), true, &[])
         && catalog.queues.values().filter(|queue| !is_temporary(queue)).all(|queue| {
-            let wanted =
-                queue.spec.as_ref().map_or(0, |spec| rules::replicas(spec) as usize).min(catalog.nodes.len());
+            let wanted = catalog.wanted_replicas(queue);
             queue.intent.as_ref().is_some_and(|intent| {
                 survives(queue.group, intent, intent.voters.len() == wanted, &queue.leaving)
             })

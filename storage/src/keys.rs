@@ -5,7 +5,7 @@
 //! | State | `0 kind` | format version; identity |
 //! | State | `1 serial` | nothing: only the last write's key exists |
 //! | State | `2 group kind` | checkpoint; vote; the last replica id retired |
-//! | State | `3 group generation table number` | index page; failures; run; audit entry |
+//! | State | `3 group generation table number` | a row of a [`Table`] |
 //! | Log | `3 group generation index` | log entry |
 
 use std::ops::Range;
@@ -87,6 +87,11 @@ pub enum Table {
     Failures = 1,
     Runs = 2,
     Audit = 3,
+    Moves = 4,
+    ConnectorLog = 5,
+    ParserLog = 6,
+    FineSamples = 7,
+    CoarseSamples = 8,
 }
 
 /// Where a replica's entries and rows are. A transfer fills the next generation, which then takes over in

@@ -57,6 +57,8 @@ pub struct View {
     pub disk_low: Option<String>,
     /// Whether this node has heard from the catalog lately enough to trust what it knows of tokens.
     pub in_touch: bool,
+    /// This node has been told to stop.
+    pub leaving: bool,
 }
 
 #[derive(Default)]

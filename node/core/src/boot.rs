@@ -21,6 +21,8 @@ pub struct Settings {
     pub name: String,
     /// Where peers reach this node.
     pub address: String,
+    pub labels: BTreeMap<String, String>,
+    pub cores: u32,
     /// Peer addresses: the same list on each founder. Empty for a node on its own.
     pub seeds: Vec<String>,
     /// False where there was a store before this one, which may have belonged to a cluster.
@@ -45,7 +47,8 @@ pub fn identity<E: Engine>(store: &Store<E>) -> Result<Option<Identity>, Error> 
 }
 
 pub fn recover<E: Engine>(store: &Store<E>, settings: Settings, limits: &Limits) -> Result<Booted, Error> {
-    let Settings { name, address, seeds, may_found, new_store, new_token_hash, read_traits } = settings;
+    let Settings { name, address, labels, cores, seeds, may_found, new_store, new_token_hash, read_traits } =
+        settings;
     let new = Identity { store: new_store, token_hash: new_token_hash, ..Identity::default() };
     let mut identity = identity(store)?.unwrap_or(new);
     let (mut machines, mut replicas, mut retired) = (Vec::new(), BTreeMap::new(), BTreeMap::new());
@@ -74,7 +77,7 @@ pub fn recover<E: Engine>(store: &Store<E>, settings: Settings, limits: &Limits)
         _ => Vec::new(),
     };
     let Identity { store, boot, .. } = identity;
-    let node = NodeRecord { store, name, address, token_hash: identity.token_hash.clone() };
+    let node = NodeRecord { store, name, address, token_hash: identity.token_hash.clone(), labels, cores };
     let liveness = Liveness::new(node, boot, identity.founding.clone(), seeds);
     let joiner = identity.founding.is_none().then_some(Joiner { identity, founders });
     machines.extend([

@@ -12,6 +12,10 @@ pub struct Limits {
     pub gone_beats: u64,
     /// Heartbeats during which the disk finishes nothing, before the node reports itself stalled.
     pub stalled_beats: u64,
+    /// Heartbeats on end from a node, before work is moved to it.
+    pub calm_beats: u64,
+    /// How often instances' usage is read.
+    pub gauge_ms: u64,
     /// Without an answer from a leader, before a router asks again.
     pub retry_ms: u64,
     /// Of log time, before the session of a node that is gone is forgotten. Equal on all nodes.
@@ -28,6 +32,8 @@ pub struct Limits {
     pub retain_bytes: u64,
     /// Of one read from disk.
     pub read_bytes: usize,
+    /// That a new replica is sent in one tick, so that a move leaves room for clients.
+    pub move_bytes: usize,
     /// In an index page. Equal on all nodes.
     pub page_spans: usize,
     /// Sent to a leader and not yet committed, per node and queue.
@@ -54,6 +60,8 @@ impl Default for Limits {
             silent_beats: 4,
             gone_beats: 12,
             stalled_beats: 20,
+            calm_beats: 12,
+            gauge_ms: 1000,
             retry_ms: 300,
             session_expiry_ms: 7 * DAY_MS,
             entry_bytes: MIB,
@@ -62,6 +70,7 @@ impl Default for Limits {
             checkpoint_bytes: 64 << 10,
             retain_bytes: 64 * MIB as u64,
             read_bytes: 4 * MIB,
+            move_bytes: 4 * MIB,
             page_spans: 1024,
             window_bytes: 8 * MIB,
             credit_bytes: 8 * MIB as u64,

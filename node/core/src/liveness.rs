@@ -36,6 +36,8 @@ pub struct Liveness {
     to_answer: Vec<String>,
     /// Stores of another cluster that have been logged.
     strangers: BTreeSet<StoreId>,
+    /// The addresses of removed stores that still send heartbeats.
+    to_dismiss: BTreeMap<StoreId, String>,
 }
 
 #[derive(Default)]
@@ -43,6 +45,9 @@ struct Pulse {
     /// This node's beats at the peer's last heartbeat, and at the last one that showed it able to work.
     last_heard: u64,
     last_up: u64,
+    /// Likewise, when it last came up.
+    up_since: u64,
+    has_left: bool,
     catalog_revision: u64,
     newcomers: Vec<String>,
 }
@@ -66,11 +71,12 @@ impl Liveness {
             addresses_stale: false,
             to_answer: Vec::new(),
             strangers: BTreeSet::new(),
+            to_dismiss: BTreeMap::new(),
         }
     }
 
-    fn hear(&mut self, beat: Heartbeat, me: StoreId) {
-        let Some(node) = beat.node else { return };
+    fn hear(&mut self, beat: Heartbeat, cx: &mut Context) {
+        let (Some(node), me) = (beat.node, cx.store) else { return };
         let cluster = |founding: &Option<Founding>| founding.as_ref().map(|founding| founding.cluster);
         if cluster(&self.own.founding)
             .zip(cluster(&beat.founding))
@@ -85,13 +91,28 @@ impl Liveness {
             }
             return;
         }
-        let known = self.peers.heard.get(&node.store);
-        if known.is_some_and(|known| known.boot > beat.boot) {
+        if beat.dismissed.contains(&me) {
+            return cx.effects.push(Effect::Show(Sight::Removed));
+        }
+        if node.store != me && self.catalog.membership.removed.contains(&node.store) {
+            self.to_dismiss.insert(node.store, node.address);
             return;
+        }
+        let known = self.peers.heard.get(&node.store);
+        let pulse = self.pulses.entry(node.store).or_default();
+        if known.is_some_and(|known| known.boot > beat.boot || (known.boot == beat.boot && pulse.has_left)) {
+            return;
+        }
+        if beat.catalog_revision > self.announced.max(self.own.catalog_revision) {
+            self.announced = beat.catalog_revision;
+            cx.effects.push(Effect::Show(Sight::Announced(self.announced)));
         }
         // A newcomer is answered at once, which spares it a beat's wait.
         let mut is_news = known.is_none_or(|known| known.boot < beat.boot);
-        let pulse = self.pulses.entry(node.store).or_default();
+        if self.peers.life(node.store) != Some(beat.boot) {
+            pulse.up_since = self.beats;
+        }
+        pulse.has_left = beat.left && node.store != me;
         pulse.catalog_revision = beat.catalog_revision;
         pulse.last_heard = self.beats;
         self.addresses_stale |= pulse.newcomers != beat.newcomers;
@@ -108,6 +129,7 @@ impl Liveness {
             self.to_answer.push(node.address.clone());
         }
         let presence = match self.peers.presence(node.store) {
+            _ if pulse.has_left => Presence::Gone,
             _ if !beat.disk_stalled && (node.store == me || hears_me) => {
                 pulse.last_up = self.beats;
                 Presence::Up
@@ -116,7 +138,9 @@ impl Liveness {
             _ => Presence::Silent,
         };
         let founding = beat.founding.or_else(|| known.and_then(|known| known.founding.clone()));
-        let peer = Peer { node, boot: beat.boot, founding, presence, disk_low: beat.disk_low };
+        let calm = presence == Presence::Up && self.beats - pulse.up_since >= cx.limits.calm_beats;
+        let leaving = beat.leaving || known.is_some_and(|known| known.boot == beat.boot && known.leaving);
+        let peer = Peer { node, boot: beat.boot, founding, presence, disk_low: beat.disk_low, leaving, calm };
         if known != Some(&peer) {
             self.peers.heard.insert(peer.node.store, peer);
             self.peers_changed = true;
@@ -129,6 +153,8 @@ impl Liveness {
         let stalled = self.probe_beat.is_some_and(|since| self.beats - since > cx.limits.stalled_beats);
         self.own_changed |= stalled != self.own.disk_stalled;
         self.own.disk_stalled = stalled;
+        // A node becomes calm to itself as it does to others: by hearing itself.
+        self.own_changed |= self.peers.heard.get(&cx.store).is_some_and(|own| !own.calm);
         if self.probe_beat.is_none() && self.beats.is_multiple_of(4) {
             self.probe_beat = Some(self.beats);
             cx.write(
@@ -139,7 +165,7 @@ impl Liveness {
         }
         for (store, peer) in self.peers.heard.iter_mut().filter(|(store, _)| **store != cx.store) {
             let presence = match self.beats - self.pulses[store].last_up {
-                missed if missed > cx.limits.gone_beats => Presence::Gone,
+                missed if missed > cx.limits.gone_beats || self.pulses[store].has_left => Presence::Gone,
                 missed if missed > cx.limits.silent_beats => Presence::Silent,
                 _ => continue,
             };
@@ -186,14 +212,10 @@ impl Machine for Liveness {
     fn handle(&mut self, event: Event, cx: &mut Context) {
         match event {
             Event::Heartbeat(beat) if beat.node.as_ref().is_some_and(|node| node.store != cx.store) => {
-                let store = beat.node.as_ref().map_or(0, |node| node.store);
-                self.hear(*beat, cx.store);
-                let revision = self.pulses.get(&store).map_or(0, |pulse| pulse.catalog_revision);
-                if revision > self.announced.max(self.own.catalog_revision) {
-                    self.announced = revision;
-                    cx.effects.push(Effect::Show(Sight::Announced(revision)));
-                }
+                self.hear(*beat, cx);
             }
+            Event::Leave => (self.own.leaving, self.own_changed) = (true, true),
+            Event::Left => (self.own.left, self.own_changed) = (true, true),
             Event::Disk(..) => self.probe_beat = None,
             Event::DiskLow(low) => {
                 self.own_changed |= low != self.own.disk_low;
@@ -206,6 +228,14 @@ impl Machine for Liveness {
             Event::Catalog { catalog, .. } => {
                 self.own_changed |= catalog.revision != self.own.catalog_revision;
                 self.own.catalog_revision = catalog.revision;
+                for store in catalog.membership.removed.iter().filter(|&&store| store != cx.store) {
+                    if let Some((peer, pulse)) =
+                        self.peers.heard.get_mut(store).zip(self.pulses.get_mut(store))
+                    {
+                        self.peers_changed |= !std::mem::replace(&mut pulse.has_left, true);
+                        peer.presence = Presence::Gone;
+                    }
+                }
                 self.catalog = catalog;
                 self.addresses_stale = true;
             }
@@ -219,7 +249,7 @@ impl Machine for Liveness {
             self.count_beat(cx);
         }
         if self.own_changed {
-            self.hear(self.own.clone(), cx.store);
+            self.hear(self.own.clone(), cx);
         }
         if std::mem::take(&mut self.addresses_stale) {
             self.list_addresses();
@@ -229,6 +259,12 @@ impl Machine for Liveness {
             cx.effects.push(Effect::Beat(self.addresses.clone(), Box::new(self.own.clone())));
         } else if !to_answer.is_empty() {
             cx.effects.push(Effect::Beat(to_answer.into(), Box::new(self.own.clone())));
+        }
+        if !self.to_dismiss.is_empty() {
+            let (dismissed, addresses): (_, Vec<_>) =
+                std::mem::take(&mut self.to_dismiss).into_iter().unzip();
+            cx.effects
+                .push(Effect::Beat(addresses.into(), Box::new(Heartbeat { dismissed, ..self.own.clone() })));
         }
         if std::mem::take(&mut self.peers_changed) {
             cx.tell(Address::Supervisor, Event::Peers(Arc::new(self.peers.clone())));

@@ -3,7 +3,8 @@
 use std::sync::Arc;
 
 use quayside_protocol::internal::{
-    Founding, Frame, Heartbeat, Intent, Reason, Refusal, Settings, ToGroup, ToRouter, frame, to_group,
+    Founding, Frame, Gauge, Heartbeat, Intent, Query, Reason, Refusal, Settings, ToGroup, ToRouter, frame,
+    to_group,
 };
 use quayside_storage::{Op, Row, Scan};
 use rand::SeedableRng;
@@ -15,10 +16,11 @@ use crate::connector::{Connector, SourceJob, SourceReply};
 use crate::disk::{DiskJob, Ticket};
 use crate::forwarder::Forwarder;
 use crate::group::Group;
+use crate::instance::Reading;
 use crate::liveness::Liveness;
 use crate::parser::{Parser, SinkJob, SinkReply};
 use crate::peers::Peers;
-use crate::placement::Placement;
+use crate::placement::{PLACEMENT_CLIENT, Placement};
 use crate::queue::QueueService;
 use crate::router::{Notice, Request, Router};
 use crate::supervisor::Supervisor;
@@ -80,12 +82,32 @@ pub enum Event {
     /// Tells a group to delete its data and stop, or an instance to stop.
     Retire,
     Retired(GroupId),
+    /// Tells a replica to go on alone, under this intent, unless it has done so.
+    Secede(Intent),
+    /// From the shell to liveness: the node has been told to stop.
+    Leave,
+    /// From the shell to liveness: the node is about to exit, so peers need not wait to be sure.
+    Left,
+    /// From a group on a node that is leaving: whether it has a leadership yet to hand over.
+    Leading(GroupId, bool),
+    /// To the supervisor: how an instance has spent the time since its last reading.
+    Reading(ClientId, Reading),
+    /// To the supervisor: an instance has stopped as it was told to.
+    Ended(ClientId),
+    /// From the shell to the supervisor: an instance has panicked, and its machine is no more.
+    Panicked(ClientId),
+    /// To placement: a node's instances.
+    Gauges(StoreId, Vec<Gauge>),
+    /// To placement: a node asks for all gauges.
+    Asked(StoreId, Box<Query>),
     /// From a queue's leader to its supervisor: it has dead letters, and no forwarder.
     DeadLetters(GroupId),
     /// That queue's forwarder has stopped.
     Forwarded(GroupId),
     Source(SourceReply),
     Sink(SinkReply),
+    /// Comes before the reply to a job: the microseconds of processor time that it took.
+    Computed(u64),
     /// A post's ticket, and why it got no 2xx.
     Posted(u64, Result<(), String>),
 }
@@ -126,6 +148,11 @@ pub enum Spawn {
 }
 
 impl Spawn {
+    /// Whether the node can go on if this machine panics.
+    pub fn is_instance(&self) -> bool {
+        matches!(self, Spawn::Connector(_) | Spawn::Parser(_) | Spawn::Webhook(_))
+    }
+
     pub fn machine(&mut self) -> &mut dyn Machine {
         match self {
             Spawn::Supervisor(machine) => machine.as_mut(),
@@ -149,6 +176,10 @@ pub enum Sight {
     Agreed(u64),
     /// Some node has applied it up to this one.
     Announced(u64),
+    /// This node is leaving, and has nothing more to hand over.
+    HandedOver,
+    /// This node has been removed from the cluster, and must stop.
+    Removed,
 }
 
 pub struct Context {
@@ -221,6 +252,9 @@ pub fn receive(me: StoreId, from: StoreId, frame: Frame) -> Option<(Address, Eve
         }
         frame::Body::ToRouter(message) => {
             Some((Address::Router, Event::ToRouter(from, frame.group, message)))
+        }
+        frame::Body::Gauges(gauges) => {
+            Some((Address::Client(PLACEMENT_CLIENT), Event::Gauges(from, gauges.all)))
         }
     }
 }

@@ -9,23 +9,18 @@ use bytes::Bytes;
 use quayside_protocol::internal::{Landed, Parcel, Range, Settle, command};
 use quayside_protocol::v1::{SinkSpec, Verdict};
 
+use crate::instance::{Duty, Shift};
 use crate::ledger::Landing;
-use crate::reporter::Reporter;
 use crate::router::{Notice, Request};
-use crate::{Address, ClientId, Context, Effect, Event, GroupId, Machine, NO_CLIENT, packing};
+use crate::{Context, Effect, Event, Machine, earliest, packing};
 
 /// One to land, and one at hand for when that is done.
 const PREFETCH: u32 = 2;
 /// Ledger keys that may pile up under load before they are deleted.
 const FLOOR_STEP: u64 = 64;
-/// In retry times: the longest wait during an outage.
-const BACKOFF_MAX: u64 = 16;
 
-/// An instance is restarted when this changes.
 #[derive(Clone, Debug, PartialEq)]
 pub struct ParserPlan {
-    pub group: GroupId,
-    pub number: usize,
     /// Names this queue's keys in a database that other streams and clusters share.
     pub ledger: String,
     /// By version. The last is the present one.
@@ -79,9 +74,8 @@ enum Doing {
 }
 
 pub struct Parser {
-    client: ClientId,
+    shift: Shift,
     plan: ParserPlan,
-    reporter: Reporter,
     connected: bool,
     subscribed: bool,
     waiting: VecDeque<Delivery>,
@@ -89,16 +83,13 @@ pub struct Parser {
     /// The queue's floor, and the ledger's as far as this instance has raised it.
     floor: u64,
     raised_floor: u64,
-    failures: u32,
-    resume_ms: u64,
     retired: bool,
 }
 
 impl Parser {
-    pub fn new(client: ClientId, plan: ParserPlan) -> Parser {
+    pub(crate) fn new(shift: Shift, plan: ParserPlan) -> Parser {
         Parser {
-            client,
-            reporter: Reporter::new(format!("parser {}", plan.number + 1), plan.group),
+            shift,
             plan,
             connected: false,
             subscribed: false,
@@ -106,10 +97,12 @@ impl Parser {
             doing: None,
             floor: 0,
             raised_floor: 0,
-            failures: 0,
-            resume_ms: 0,
             retired: false,
         }
+    }
+
+    pub fn duty(&self) -> &Duty {
+        &self.shift.duty
     }
 
     pub fn plan(&self) -> &ParserPlan {
@@ -148,10 +141,7 @@ impl Parser {
     fn finish(&mut self, reply: SinkReply, cx: &mut Context) {
         let Some(doing) = self.doing.take() else { return };
         if let SinkReply::Failed(problem) = &reply {
-            self.reporter.report(problem, cx);
-            self.resume_ms =
-                cx.now_ms + cx.limits.retry_ms * 2u64.saturating_pow(self.failures).min(BACKOFF_MAX);
-            self.failures = self.failures.saturating_add(1);
+            self.shift.fail(problem, cx);
             // Perhaps only this node cannot reach the database, so others get a chance at its batches.
             self.connected = false;
             self.unsubscribe(cx);
@@ -163,20 +153,15 @@ impl Parser {
             }
             (Doing::RaisingFloor(floor), _) => self.raised_floor = floor,
             // A problem with landing stands until a batch lands.
-            _ if self.failures > 0 => return self.connected = true,
+            _ if self.shift.failures > 0 => return self.connected = true,
             _ => self.connected = true,
         }
-        self.recover(cx);
-    }
-
-    fn recover(&mut self, cx: &mut Context) {
-        self.failures = 0;
-        self.reporter.report("", cx);
+        self.shift.recover(cx);
     }
 
     fn acknowledge(&mut self, delivery: Delivery, run: u64, landing: Landing, cx: &mut Context) {
         let Delivery { consumer, number, cost, .. } = delivery;
-        cx.request(self.client, self.plan.group, Request::Taken { consumer, cost });
+        self.shift.request(Request::Taken { consumer, cost }, cx);
         let (Landing::Fresh(outcome) | Landing::Repeat(outcome)) = landing else { return };
         let settle = Settle {
             consumer,
@@ -186,66 +171,73 @@ impl Parser {
             ..Settle::default()
         };
         // If this is refused, another parser has the batch and will report the same outcome.
-        cx.request(NO_CLIENT, self.plan.group, Request::one(0, command::Kind::Settle(settle)));
+        self.shift.submit(command::Kind::Settle(settle), cx);
     }
 
     fn unsubscribe(&mut self, cx: &mut Context) {
         self.subscribed = false;
         self.waiting.clear();
-        cx.request(self.client, self.plan.group, Request::Close);
+        self.shift.request(Request::Close, cx);
+    }
+
+    /// Returns a deadline.
+    fn work(&mut self, cx: &mut Context) -> Option<u64> {
+        if !self.connected {
+            self.start(Doing::Connecting, cx);
+            return None;
+        }
+        if !std::mem::replace(&mut self.subscribed, true) {
+            self.shift
+                .request(Request::Subscribe { prefetch: PREFETCH, sink_version: self.sink_version() }, cx);
+        }
+        if self.floor >= self.raised_floor + FLOOR_STEP.min(cx.limits.page_spans as u64) {
+            self.start(Doing::RaisingFloor(self.floor), cx);
+        } else if let Some(delivery) = self.waiting.pop_front() {
+            self.start(Doing::Landing(delivery), cx);
+        } else if self.shift.failures > 0 {
+            // Connected again, with no batch to try: the problem is over unless one comes soon.
+            let calm_ms = self.shift.resume_ms + 4 * cx.limits.retry_ms;
+            if cx.now_ms < calm_ms {
+                return Some(calm_ms);
+            }
+            self.shift.recover(cx);
+        }
+        None
     }
 }
 
 impl Machine for Parser {
     fn handle(&mut self, event: Event, cx: &mut Context) {
         match event {
-            _ if self.retired => {}
+            _ if self.shift.is_ending() => self.shift.hear_farewell(&event),
             Event::Notice(Notice::Delivered { consumer, parcels, cost, floor }) if self.subscribed => {
                 self.floor = self.floor.max(floor);
                 self.take(consumer, parcels, cost);
             }
             Event::Notice(Notice::Ended { .. }) => {
                 self.unsubscribe(cx);
-                self.resume_ms = self.resume_ms.max(cx.now_ms + cx.limits.retry_ms);
+                self.shift.report_again(cx);
+                self.shift.wait_until(cx.now_ms + cx.limits.retry_ms);
             }
             Event::Sink(reply) => self.finish(reply, cx),
+            Event::Computed(busy_us) => self.shift.was_busy(busy_us),
             Event::Retire => {
                 self.retired = true;
-                self.unsubscribe(cx);
-                self.reporter.withdraw(cx);
-                cx.effects.push(Effect::Stop(Address::Client(self.client)));
+                self.shift.request(Request::Prefetch { count: 0 }, cx);
             }
             _ => {}
         }
     }
 
     fn flush(&mut self, cx: &mut Context) -> Option<u64> {
-        if self.retired || self.doing.is_some() {
-            return None;
+        let mut deadline = None;
+        // The batch in hand is seen through, so that no other parser has to wait for its transaction.
+        if self.retired && !matches!(self.doing, Some(Doing::Landing(_))) {
+            self.shift.end(cx);
+        } else if self.doing.is_none() && self.shift.may_work(cx) {
+            deadline = self.work(cx);
         }
-        if cx.now_ms < self.resume_ms {
-            return Some(self.resume_ms);
-        }
-        if !self.connected {
-            self.start(Doing::Connecting, cx);
-            return None;
-        }
-        if !std::mem::replace(&mut self.subscribed, true) {
-            let subscribe = Request::Subscribe { prefetch: PREFETCH, sink_version: self.sink_version() };
-            cx.request(self.client, self.plan.group, subscribe);
-        }
-        if self.floor >= self.raised_floor + FLOOR_STEP.min(cx.limits.page_spans as u64) {
-            self.start(Doing::RaisingFloor(self.floor), cx);
-        } else if let Some(delivery) = self.waiting.pop_front() {
-            self.start(Doing::Landing(delivery), cx);
-        } else if self.failures > 0 {
-            // Connected again, with no batch to try: the problem is over unless one comes soon.
-            let calm_ms = self.resume_ms + 4 * cx.limits.retry_ms;
-            if cx.now_ms < calm_ms {
-                return Some(calm_ms);
-            }
-            self.recover(cx);
-        }
-        None
+        let has_work = matches!(self.doing, Some(Doing::Landing(_) | Doing::RaisingFloor(_)));
+        earliest(deadline, self.shift.flush(has_work, cx))
     }
 }

@@ -22,6 +22,10 @@ pub struct Peer {
     pub founding: Option<Founding>,
     pub presence: Presence,
     pub disk_low: bool,
+    /// It has been told to stop, and is handing its work over.
+    pub leaving: bool,
+    /// It has been up for a while, so it is unlikely to be coming and going.
+    pub calm: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -44,6 +48,20 @@ impl Peers {
 
     pub fn is_up(&self, store: StoreId) -> bool {
         self.presence(store) == Presence::Up
+    }
+
+    pub fn is_leaving(&self, store: StoreId) -> bool {
+        self.heard.get(&store).is_some_and(|peer| peer.leaving)
+    }
+
+    /// Whether a node is up, and means to stay.
+    pub fn is_staying(&self, store: StoreId) -> bool {
+        self.is_up(store) && !self.is_leaving(store)
+    }
+
+    /// Whether a node is fit for work that need not move at all.
+    pub fn is_calm(&self, store: StoreId) -> bool {
+        self.is_staying(store) && self.heard[&store].calm
     }
 
     /// The boot of a node that is up. When this changes, the node has come, gone or restarted.

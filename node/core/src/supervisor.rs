@@ -12,7 +12,7 @@ use crate::envelope::ReadTraits;
 use crate::forwarder::Forwarder;
 use crate::founding::Joiner;
 use crate::group::Group;
-use crate::instances::{self, InstancePlan};
+use crate::instance::Crew;
 use crate::peers::Peers;
 use crate::placement::PLACEMENT_CLIENT;
 use crate::queue::{QueueService, QueueState, rules};
@@ -27,15 +27,17 @@ pub struct Supervisor {
     groups: BTreeMap<GroupId, Running>,
     /// By group: the last replica that this node has deleted.
     retired: BTreeMap<GroupId, u64>,
-    /// By group and number.
-    instances: BTreeMap<(GroupId, usize), (ClientId, InstancePlan)>,
+    crew: Crew,
     forwarders: BTreeMap<GroupId, ClientId>,
     read_traits: ReadTraits,
-    next_client: ClientId,
+    last_client: ClientId,
     /// A replica that starts before this follows closely on another.
     burst_until_ms: u64,
     /// The groups to look at again.
     stale: BTreeSet<GroupId>,
+    /// Set once this node is leaving: the groups that may have a leadership to hand over.
+    leading: Option<BTreeSet<GroupId>>,
+    handed_over: bool,
 }
 
 #[derive(Default)]
@@ -62,12 +64,14 @@ impl Supervisor {
             peers: Arc::default(),
             groups: groups.collect(),
             retired,
-            instances: BTreeMap::new(),
+            crew: Crew::default(),
             forwarders: BTreeMap::new(),
             read_traits,
-            next_client: PLACEMENT_CLIENT + 1,
+            last_client: PLACEMENT_CLIENT,
             burst_until_ms: 0,
             stale: BTreeSet::new(),
+            leading: None,
+            handed_over: false,
         }
     }
 
@@ -115,12 +119,11 @@ impl Supervisor {
                 cx.tell(Address::Group(group), Event::Retire);
             }
             (None, Some(member)) if self.retired.get(&group).is_none_or(|&last| last < member.replica) => {
-                let founders = Intent { version: 1, voters: queue.founders.clone(), learners: Vec::new() };
                 let stored = if queue.founders.contains(member) {
                     Stored::founder(
                         group,
                         member.replica,
-                        &founders,
+                        &catalog::first_intent(queue),
                         Group::<QueueService>::first_state(&QueueState::default()),
                     )
                 } else {
@@ -142,8 +145,13 @@ impl Supervisor {
                 Settings { revision: queue.spec_revision, spec: queue.spec.as_ref().map(rules::for_the_log) };
             cx.tell(Address::Group(group), Event::Configure(Box::new(settings)));
         }
+        if let Some(intent) = queue.rescue.as_ref().and_then(|rescue| rescue.intent.as_ref())
+            && self.groups.get(&group).is_some_and(|running| intent.voters[0].replica == running.replica)
+        {
+            cx.tell(Address::Group(group), Event::Secede(intent.clone()));
+        }
         if let Some(intent) = &queue.intent {
-            self.tell_intent(group, intent, !queue.leaving.is_empty(), cx);
+            self.tell_intent(group, intent, catalog::is_moving(queue), cx);
         }
     }
 
@@ -157,21 +165,13 @@ impl Supervisor {
         {
             cx.tell(Address::Group(group), Event::Retire);
         }
-        let wanted = queue.map(|queue| instances::wanted(queue, &catalog, cx.store)).unwrap_or_default();
-        let of_group = (group, 0)..=(group, usize::MAX);
-        for (_, (client, _)) in
-            self.instances.extract_if(of_group, |key, (_, plan)| wanted.get(&key.1) != Some(plan))
-        {
-            cx.tell(Address::Client(client), Event::Retire);
-        }
-        for (number, plan) in wanted {
-            self.instances.entry((group, number)).or_insert_with(|| {
-                let client = self.next_client;
-                self.next_client += 1;
-                cx.effects.push(Effect::Start(Address::Client(client), plan.clone().spawn(client)));
-                (client, plan)
-            });
-        }
+        self.crew.staff(group, Some(&*catalog).filter(|_| self.leading.is_none()), &mut self.last_client, cx);
+    }
+
+    /// Pinned instances stop too: they finish what they hold, and then wait for the node to return.
+    fn begin_to_leave(&mut self) {
+        self.leading = Some(self.groups.keys().copied().collect());
+        self.stale.extend(self.crew.groups());
     }
 }
 
@@ -185,6 +185,9 @@ impl Machine for Supervisor {
                 }
                 cx.effects.push(Effect::Show(Sight::Peers(peers.clone())));
                 self.peers = peers;
+                if self.leading.is_none() && self.peers.is_leaving(cx.store) {
+                    self.begin_to_leave();
+                }
                 if let Some(founding) = self.joiner.as_ref().and_then(|joiner| joiner.founding(&self.peers)) {
                     self.join(founding, cx);
                 }
@@ -192,6 +195,9 @@ impl Machine for Supervisor {
             Event::Catalog { catalog, leading } => {
                 // First, so that the API knows of all that liveness says is agreed.
                 cx.effects.push(Effect::Show(Sight::Catalog(catalog.clone())));
+                if catalog.membership.removed.contains(&cx.store) {
+                    cx.effects.push(Effect::Show(Sight::Removed));
+                }
                 let forwarders = self.forwarders.values().map(|&client| Address::Client(client));
                 for address in [Address::Router, placement, Address::Liveness].into_iter().chain(forwarders) {
                     cx.tell(address, Event::Catalog { catalog: catalog.clone(), leading });
@@ -209,13 +215,22 @@ impl Machine for Supervisor {
             }
             Event::DeadLetters(group) => {
                 self.forwarders.entry(group).or_insert_with(|| {
-                    let client = self.next_client;
-                    self.next_client += 1;
+                    self.last_client += 1;
+                    let client = self.last_client;
                     let forwarder = Forwarder::new(client, group, self.catalog.clone(), self.read_traits);
                     cx.effects
                         .push(Effect::Start(Address::Client(client), Spawn::Forwarder(forwarder.into())));
                     client
                 });
+            }
+            Event::Reading(client, reading) => self.crew.read(client, reading),
+            Event::Ended(client) => self.crew.ended(client),
+            Event::Panicked(client) => self.crew.panicked(client, &mut self.last_client, cx),
+            Event::Leading(group, true) => {
+                self.leading.iter_mut().for_each(|leading| _ = leading.insert(group))
+            }
+            Event::Leading(group, false) => {
+                self.leading.iter_mut().for_each(|leading| _ = leading.remove(&group))
             }
             Event::Forwarded(group) => drop(self.forwarders.remove(&group)),
             // The catalog's word reached the disk first, and temporary queues would leave notes without end.
@@ -235,10 +250,18 @@ impl Machine for Supervisor {
     fn flush(&mut self, cx: &mut Context) -> Option<u64> {
         while let Some(group) = self.stale.pop_first() {
             match group {
-                CATALOG => self.tell_intent(CATALOG, &self.catalog.intent(), false, cx),
+                CATALOG => {
+                    let awaited = !self.catalog.membership.earlier_voters.is_empty();
+                    self.tell_intent(CATALOG, &self.catalog.intent(), awaited, cx);
+                }
                 _ => self.run(group, cx),
             }
         }
-        None
+        let leads_none = |leading: &BTreeSet<_>| !leading.iter().any(|group| self.groups.contains_key(group));
+        if !self.handed_over && self.crew.is_empty() && self.leading.as_ref().is_some_and(leads_none) {
+            self.handed_over = true;
+            cx.effects.push(Effect::Show(Sight::HandedOver));
+        }
+        self.crew.flush(&self.catalog, cx)
     }
 }

@@ -7,19 +7,18 @@ use std::collections::{BTreeMap, VecDeque};
 use quayside_protocol::internal::{Range, Settle, command};
 use quayside_protocol::v1::{self, Verdict};
 
+use crate::instance::{Duty, Shift};
 use crate::packing::{self, Message};
-use crate::reporter::Reporter;
 use crate::router::{Notice, Request};
-use crate::{Address, ClientId, Context, Effect, Event, GroupId, Machine, NO_CLIENT};
+use crate::{Context, Effect, Event, Machine};
 
 /// In retry times: the longest pause between requests while none succeeds.
 const PAUSE_MAX: u64 = 16;
 
-/// An instance is restarted when this changes.
 #[derive(Clone, Debug, PartialEq)]
 pub struct WebhookPlan {
-    pub cluster: u64,
-    pub group: GroupId,
+    /// Of each message's id.
+    pub id_prefix: String,
     /// With its defaults filled in.
     pub webhook: v1::Webhook,
 }
@@ -35,33 +34,33 @@ pub struct Post {
 }
 
 pub struct Webhook {
-    client: ClientId,
+    shift: Shift,
     plan: WebhookPlan,
-    reporter: Reporter,
     subscribed: bool,
     waiting: VecDeque<Post>,
     /// By ticket: the consumer and the delivery number of each message that is waiting or under way.
     deliveries: BTreeMap<u64, (u64, u64)>,
     next_ticket: u64,
     failures_in_a_row: u32,
-    resume_ms: u64,
     retired: bool,
 }
 
 impl Webhook {
-    pub fn new(client: ClientId, plan: WebhookPlan) -> Webhook {
+    pub(crate) fn new(shift: Shift, plan: WebhookPlan) -> Webhook {
         Webhook {
-            client,
-            reporter: Reporter::new("webhook".into(), plan.group),
+            shift,
             plan,
             subscribed: false,
             waiting: VecDeque::new(),
             deliveries: BTreeMap::new(),
             next_ticket: 0,
             failures_in_a_row: 0,
-            resume_ms: 0,
             retired: false,
         }
+    }
+
+    pub fn duty(&self) -> &Duty {
+        &self.shift.duty
     }
 
     pub fn plan(&self) -> &WebhookPlan {
@@ -75,14 +74,14 @@ impl Webhook {
         self.failures_in_a_row =
             if verdict == Verdict::Ack { 0 } else { self.failures_in_a_row.saturating_add(1) };
         // When all fail, the endpoint is to blame, and racing through the backlog would only use up its limits.
-        self.resume_ms = match self.failures_in_a_row.checked_sub(self.plan.webhook.concurrency + 1) {
+        self.shift.resume_ms = match self.failures_in_a_row.checked_sub(self.plan.webhook.concurrency + 1) {
             Some(excess) => cx.now_ms + cx.limits.retry_ms * 2u64.saturating_pow(excess).min(PAUSE_MAX),
             None => 0,
         };
-        self.reporter.report(&reason, cx);
+        self.shift.report(&reason, cx);
         let numbers = vec![Range { start: number, end: number + 1 }];
         let settle = Settle { consumer, verdict: verdict.into(), numbers, reason, ..Settle::default() };
-        cx.request(NO_CLIENT, self.plan.group, Request::one(0, command::Kind::Settle(settle)));
+        self.shift.submit(command::Kind::Settle(settle), cx);
     }
 
     fn drop_waiting(&mut self) {
@@ -94,15 +93,17 @@ impl Webhook {
 
 impl Machine for Webhook {
     fn handle(&mut self, event: Event, cx: &mut Context) {
-        let WebhookPlan { cluster, group, .. } = self.plan;
         match event {
+            _ if self.shift.is_ending() => self.shift.hear_farewell(&event),
             Event::Notice(Notice::Delivered { consumer, parcels, cost, .. }) if !self.retired => {
-                cx.request(self.client, group, Request::Taken { consumer, cost });
+                self.shift.request(Request::Taken { consumer, cost }, cx);
                 for parcel in parcels {
                     for (message, place) in packing::unpack(parcel.packed).zip(0..) {
                         self.next_ticket += 1;
-                        let (ticket, id) =
-                            (self.next_ticket, format!("{cluster:x}-{group}-{}", parcel.first_id + place));
+                        let (ticket, id) = (
+                            self.next_ticket,
+                            format!("{}-{}", self.plan.id_prefix, parcel.first_id + place),
+                        );
                         self.deliveries.insert(ticket, (consumer, parcel.number + place));
                         self.waiting.push_back(Post {
                             ticket,
@@ -116,13 +117,13 @@ impl Machine for Webhook {
             Event::Notice(Notice::Ended { .. }) => {
                 self.subscribed = false;
                 self.drop_waiting();
-                self.resume_ms = self.resume_ms.max(cx.now_ms + cx.limits.retry_ms);
+                self.shift.wait_until(cx.now_ms + cx.limits.retry_ms);
             }
             Event::Posted(ticket, result) => self.posted(ticket, result, cx),
             Event::Retire => {
                 self.retired = true;
                 self.drop_waiting();
-                cx.request(self.client, group, Request::Stop { ticket: 0 });
+                self.shift.request(Request::Stop { ticket: 0 }, cx);
             }
             _ => {}
         }
@@ -130,26 +131,20 @@ impl Machine for Webhook {
 
     fn flush(&mut self, cx: &mut Context) -> Option<u64> {
         // The requests under way are seen through, so that a change of settings repeats none.
-        if self.retired {
-            if self.deliveries.is_empty() {
-                cx.request(self.client, self.plan.group, Request::Detach { ticket: 0, keep: 0 });
-                self.reporter.withdraw(cx);
-                cx.effects.push(Effect::Stop(Address::Client(self.client)));
+        if self.retired && self.deliveries.is_empty() && !self.shift.is_ending() {
+            self.shift.request(Request::Detach { ticket: 0, keep: 0 }, cx);
+            self.shift.end(cx);
+        } else if !self.retired && self.shift.may_work(cx) {
+            let prefetch = self.plan.webhook.concurrency;
+            if !std::mem::replace(&mut self.subscribed, true) {
+                self.shift.request(Request::Subscribe { prefetch, sink_version: 0 }, cx);
             }
-            return None;
+            while self.deliveries.len() - self.waiting.len() < prefetch as usize
+                && let Some(post) = self.waiting.pop_front()
+            {
+                cx.effects.push(Effect::Post(post));
+            }
         }
-        if cx.now_ms < self.resume_ms {
-            return Some(self.resume_ms);
-        }
-        let prefetch = self.plan.webhook.concurrency;
-        if !std::mem::replace(&mut self.subscribed, true) {
-            cx.request(self.client, self.plan.group, Request::Subscribe { prefetch, sink_version: 0 });
-        }
-        while self.deliveries.len() - self.waiting.len() < prefetch as usize
-            && let Some(post) = self.waiting.pop_front()
-        {
-            cx.effects.push(Effect::Post(post));
-        }
-        None
+        self.shift.flush(false, cx)
     }
 }

@@ -27,7 +27,7 @@ pub struct Call {
 }
 
 fn hears_catalog(view: &View) -> bool {
-    let voters = view.catalog.possible_leaders(CATALOG);
+    let voters = &view.catalog.membership.voters;
     voters.iter().filter(|&&voter| view.peers.is_up(voter)).count() > voters.len() / 2
 }
 
@@ -207,6 +207,14 @@ impl Call {
         }
     }
 
+    /// The same for a call that waits for messages, which a node that is stopping does not see through.
+    pub async fn interrupted(&self, env: &str) -> Status {
+        tokio::select! {
+            status = self.revoked(env) => status,
+            () = self.api.node.leaving() => Status::unavailable("this node is stopping; call another"),
+        }
+    }
+
     /// For data, which unlike a listing needs this node to be in touch.
     pub async fn ask(&self, name: &str, group: GroupId, question: Question) -> Result<Answer, Status> {
         self.need_touch()?;
@@ -242,6 +250,19 @@ impl Call {
         let revision = committed("the catalog", self.api.node.change(change, audit)).await?;
         self.await_agreement(revision).await;
         Ok(())
+    }
+
+    /// One change, with its entry in the audit log.
+    pub async fn change(
+        &self,
+        change: Change,
+        env: &str,
+        action: &str,
+        target: &str,
+        detail: String,
+    ) -> Result<(), Status> {
+        self.latest_catalog().await?;
+        self.commit(Some(change), vec![self.audit(env, action, target, detail)]).await
     }
 
     /// The change has committed, so a node that lags is no reason to fail.

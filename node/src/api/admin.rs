@@ -9,7 +9,7 @@ use quayside_protocol::v1::*;
 use tonic::{Request, Response, Status};
 
 use super::access::{Call, open};
-use super::{Api, Reply, listings, specs};
+use super::{Api, Reply, item_infos, listings, nodes, specs};
 
 const FAILURES_PER_PAGE: usize = 1000;
 
@@ -135,13 +135,13 @@ impl Admin for Api {
     async fn list_streams(&self, request: Request<ListStreamsRequest>) -> Reply<ListStreamsResponse> {
         let (call, ListStreamsRequest { env }) = open(request, Act::Read)?;
         Ok(Response::new(ListStreamsResponse {
-            streams: listings::streams(&self.node, &call.env(&env)?).await,
+            streams: item_infos::streams(&self.node, &call.env(&env)?).await,
         }))
     }
 
     async fn list_nodes(&self, request: Request<ListNodesRequest>) -> Reply<ListNodesResponse> {
         open(request, Act::Read)?.0.need_all_envs("list the nodes")?;
-        Ok(Response::new(ListNodesResponse { nodes: listings::nodes(&self.node).await }))
+        Ok(Response::new(ListNodesResponse { nodes: nodes::list(&self.node).await }))
     }
 
     async fn list_failed(&self, request: Request<ListFailedRequest>) -> Reply<ListFailedResponse> {

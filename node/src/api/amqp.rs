@@ -9,6 +9,7 @@ use std::time::Duration;
 
 use bytes::{Buf, Bytes, BytesMut};
 use quayside_amqp::{Connection, Doorkeeper, Setup, View};
+use quayside_core::StoreId;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::net::TcpStream;
 use tokio::time::{Instant, sleep, timeout};
@@ -19,7 +20,7 @@ use super::quotas::Quotas;
 use crate::data_folder::hash_token;
 use crate::runtime;
 use crate::transport::seats::Seat;
-use crate::transport::{self, STRANGER_LIMIT, TlsAcceptor, tls};
+use crate::transport::{self, Closing, STRANGER_LIMIT, TlsAcceptor, tls};
 
 /// Of unconfirmed messages in all connections. Past it, only one that holds nothing is read.
 const HELD_BYTES_MAX: usize = 128 << 20;
@@ -77,9 +78,10 @@ impl Drop for Share {
 pub async fn serve(
     AmqpPort { listener, tls, takes_plain, allow_guest }: AmqpPort,
     api: Api,
+    closing: Closing,
 ) -> anyhow::Result<()> {
     let held = Arc::new(AtomicUsize::new(0));
-    transport::accept_clients(listener, |stream, seat| {
+    transport::accept_clients(listener, closing, |stream, seat| {
         let (api, tls, share) = (api.clone(), tls.clone(), Share { all: held.clone(), own: 0 });
         async move {
             let is_local = |from: SocketAddr| from.ip().to_canonical().is_loopback();
@@ -107,7 +109,8 @@ async fn open(
     }
 }
 
-fn view_of(runtime::View { catalog, peers, agreed, announced }: &runtime::View, in_touch: bool) -> View {
+fn view_of(view: &runtime::View, me: StoreId, in_touch: bool) -> View {
+    let runtime::View { catalog, peers, agreed, announced, .. } = view;
     let disk_low = peers.up().find(|peer| peer.disk_low).map(|peer| peer.node.name.clone());
     View {
         catalog: catalog.clone(),
@@ -115,6 +118,7 @@ fn view_of(runtime::View { catalog, peers, agreed, announced }: &runtime::View, 
         announced: *announced,
         disk_low,
         in_touch: in_touch && catalog.revision > 0,
+        leaving: peers.is_leaving(me),
     }
 }
 
@@ -152,7 +156,7 @@ async fn converse(
         allow_guest,
         doorkeeper: Box::new(Keeper(api.quotas.clone())),
     };
-    let mut connection = Connection::new(setup, view_of(&views.borrow(), *in_touch.borrow()), 0);
+    let mut connection = Connection::new(setup, view_of(&views.borrow(), node.store, *in_touch.borrow()), 0);
     let (mut reader, mut writer) = tokio::io::split(stream);
     let (mut input, mut read_bytes, mut notices) = (BytesMut::new(), READ_BYTES.0, Vec::new());
     let (mut timer, mut timer_ms) = (pin!(sleep(Duration::ZERO)), None);
@@ -162,7 +166,7 @@ async fn converse(
     while !connection.is_finished() {
         connection.set_time(started.elapsed().as_millis() as u64);
         if std::mem::take(&mut is_stale) || views.has_changed().unwrap_or(false) {
-            connection.show(view_of(&views.borrow_and_update(), *in_touch.borrow_and_update()));
+            connection.show(view_of(&views.borrow_and_update(), node.store, *in_touch.borrow_and_update()));
         }
         notices.drain(..).for_each(|(client, notice)| connection.notice(client, notice));
         connection.receive(&mut input);

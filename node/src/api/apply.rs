@@ -4,17 +4,34 @@ use std::collections::BTreeMap;
 use std::path::Path;
 
 use quayside_connectors::{Directory, SinkUrl};
+use quayside_core::catalog::settings::INSTANCES_MAX;
 use quayside_core::catalog::{Catalog, RESERVED_PREFIX};
 use quayside_formats::Settings;
 use quayside_protocol::internal::{Declare, QueueRecord, catalog_command};
-use quayside_protocol::v1::{ApplyRequest, Change, QueueSpec, StreamSpec, connector_spec::Source};
+use quayside_protocol::v1::{
+    ApplyRequest, Change, QueueSpec, StreamSpec, Supervision, connector_spec::Source,
+};
 use tonic::Status;
 
 use super::access::{Call, need_shared};
-use super::{changes, refused, specs};
-use crate::config::check_name;
+use super::{changes, nodes, refused, specs};
+use crate::config::{check_labels, check_name};
 
-const PARSERS_MAX: u32 = 64;
+fn check_item(instances: u32, supervision: Option<&Supervision>) -> Result<(), String> {
+    let Supervision { autoscale, instances_min, instances_max, labels, tags, .. } =
+        supervision.cloned().unwrap_or_default();
+    if instances.max(instances_min).max(instances_max) > INSTANCES_MAX {
+        return Err(format!("instances may be at most {INSTANCES_MAX}"));
+    }
+    if instances_max > 0 && instances_min > instances_max {
+        return Err("instances_min is above instances_max".into());
+    }
+    if !autoscale && instances_min + instances_max > 0 {
+        return Err("instances_min and instances_max need autoscale = true".into());
+    }
+    tags.iter().try_for_each(|tag| check_name("tag", tag))?;
+    check_labels(&labels)
+}
 
 /// Their later declarations are compared with their first, so most settings are free to change.
 fn spare_amqp_clients(spec: &QueueSpec, old: Option<&QueueRecord>) -> Result<(), Status> {
@@ -93,8 +110,11 @@ impl Call {
         Directory::new(directory)?;
         let parser = stream.parser.clone().unwrap_or_default();
         Settings::new(&parser.format, &parser.settings)?;
-        if parser.instances > PARSERS_MAX {
-            return Err(format!("instances may be at most {PARSERS_MAX}"));
+        check_item(connector.instances, connector.supervision.as_ref())
+            .map_err(|it| format!("connector: {it}"))?;
+        check_item(parser.instances, parser.supervision.as_ref()).map_err(|it| format!("parser: {it}"))?;
+        if !connector.host.is_empty() {
+            check_name("host", &connector.host)?;
         }
         let sink = stream.sink.as_ref().ok_or("it needs a sink")?;
         check_name("table", &sink.table)?;
@@ -105,10 +125,8 @@ impl Call {
             }
             self.api.own_files.check(path)?;
         }
-        let unknown = |name: &&String| !name.is_empty() && catalog.node_named(name).is_none();
-        if let Some(name) = [&connector.node, &sink.node].into_iter().find(unknown) {
-            let known: Vec<_> = catalog.nodes.iter().map(|node| node.name.as_str()).collect();
-            return Err(format!("there is no node {name:?}; the nodes are {}", known.join(", ")));
+        for name in [&connector.node, &sink.node].into_iter().filter(|name| !name.is_empty()) {
+            nodes::store_named(catalog, name).map_err(|status| status.message().to_owned())?;
         }
         Ok(url)
     }

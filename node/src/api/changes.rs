@@ -2,9 +2,10 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use quayside_core::catalog::Catalog;
+use quayside_core::catalog::{Catalog, items};
 use quayside_protocol::internal::QueueRecord;
-use quayside_protocol::v1::{ApplyRequest, Change, connector_spec::Source};
+use quayside_protocol::v1::{ApplyRequest, Change, Supervision, connector_spec::Source};
+use serde_json::json;
 
 use super::specs;
 
@@ -61,10 +62,22 @@ fn settings(queue: &QueueRecord) -> BTreeMap<String, String> {
         let spec = stream.spec.clone().unwrap_or_default();
         let (connector, parser) = (spec.connector.unwrap_or_default(), spec.parser.unwrap_or_default());
         let sink = spec.sink.unwrap_or_default();
+        for role in items::OF_A_STREAM {
+            let noun = items::noun(role);
+            let set = specs::differing(
+                &format!("{noun}."),
+                json!(items::supervision(queue, role)),
+                json!(Supervision::default()),
+            );
+            settings.extend(set.into_iter().map(|(key, value)| (key, value.to_string())));
+            settings.extend(items::item(queue, role).is_none().then(|| (noun.into(), "deleted".into())));
+        }
         pairs.extend([
             ("tags", spec.tags.join(", ")),
             ("failed_max", number(spec.failed_max)),
             ("connector.node", connector.node),
+            ("connector.host", connector.host),
+            ("connector.instances", number(connector.instances.into())),
             ("parser.format", parser.format),
             ("parser.instances", number(parser.instances.into())),
             ("sink.url", stream.sink_location.clone()),

@@ -54,7 +54,7 @@ pub fn start(
     tokio::spawn(async move {
         let ended = tokio::select! {
             ended = consumer.run(requests, &responses) => ended,
-            status = call.revoked(&queue.env) => {
+            status = call.interrupted(&queue.env) => {
                 // What it holds has done nothing wrong.
                 consumer.client.request(Request::Finish);
                 Err(status)

@@ -94,7 +94,7 @@ impl Call {
         let mut get = Get { client: node.client(group), holder, deliveries: Vec::new(), bytes: 0 };
         tokio::select! {
             collected = get.collect(&request) => collected?,
-            status = self.revoked(&queue.env) => return Err(status),
+            status = self.interrupted(&queue.env) => return Err(status),
         }
         // Nothing more is taken from here on, whatever still arrives.
         let (keep, mut deliveries) = (get.end_number(), std::mem::take(&mut get.deliveries));

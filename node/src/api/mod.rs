@@ -4,13 +4,19 @@ mod access;
 mod admin;
 mod amqp;
 mod apply;
+mod backup;
 mod changes;
+mod cluster;
 mod consume;
 mod discard;
 mod exchanges;
 mod get;
+mod history;
+mod item_infos;
+mod items;
 mod listings;
 mod messages;
+mod nodes;
 mod plain;
 mod publish;
 mod queues;
@@ -24,6 +30,8 @@ use std::time::Duration;
 
 use axum::http::HeaderMap;
 use quayside_client::stubs::admin_server::AdminServer;
+use quayside_client::stubs::cluster_server::ClusterServer;
+use quayside_client::stubs::items_server::ItemsServer;
 use quayside_client::stubs::queues_server::QueuesServer;
 use quayside_client::stubs::tenancy_server::TenancyServer;
 use quayside_protocol::internal::{Reason, Refusal};
@@ -34,8 +42,9 @@ use tonic::{Response, Status};
 pub use self::amqp::AmqpPort;
 pub use self::exchanges::describe_arguments;
 pub use self::messages::headers_of;
+use crate::config::check_name;
 use crate::runtime::Node;
-use crate::transport::{self, REQUEST_BYTES_MAX, TlsAcceptor};
+use crate::transport::{self, Closing, REQUEST_BYTES_MAX, TlsAcceptor};
 use crate::workshop::OwnFiles;
 
 /// For a group to answer, which covers an election or two.
@@ -47,52 +56,77 @@ type Reply<T> = Result<Response<T>, Status>;
 struct Api {
     node: Arc<Node>,
     own_files: OwnFiles,
+    door: Arc<Door>,
     room: Arc<publish::Room>,
     quotas: Arc<quotas::Quotas>,
     /// Whether this node has heard from the catalog lately enough to trust what it knows of tokens.
     in_touch: watch::Sender<bool>,
 }
 
-/// Returns a future that ends only if the API does.
+/// What a node that joins must know.
+pub struct Door {
+    pub secret: String,
+    pub has_peer_tls: bool,
+}
+
+pub struct Ports {
+    pub listener: std::net::TcpListener,
+    pub tls: Option<TlsAcceptor>,
+    pub amqp: AmqpPort,
+    pub closing: Closing,
+}
+
+/// Returns a future that ends only if the API fails.
 pub fn start(
-    listener: std::net::TcpListener,
-    tls: Option<TlsAcceptor>,
-    amqp: AmqpPort,
+    ports: Ports,
     node: Arc<Node>,
     own_files: OwnFiles,
+    door: Door,
     token_grace: Duration,
 ) -> impl Future<Output = anyhow::Error> {
     let api = Api {
         node,
         own_files,
+        door: door.into(),
         room: Arc::default(),
         quotas: Arc::default(),
         in_touch: watch::Sender::default(),
     };
     let (sender, ended) = oneshot::channel();
-    actix::Arbiter::new()
-        .spawn(async move { drop(sender.send(serve(listener, tls, amqp, api, token_grace).await)) });
+    actix::Arbiter::new().spawn(async move { drop(sender.send(serve(ports, api, token_grace).await)) });
     async {
-        ended.await.ok().and_then(Result::err).unwrap_or_else(|| anyhow::anyhow!("its thread has ended"))
+        match ended.await {
+            Ok(Ok(())) => std::future::pending().await,
+            Ok(Err(error)) => error,
+            Err(_) => anyhow::anyhow!("its thread has ended"),
+        }
     }
 }
 
 async fn serve(
-    listener: std::net::TcpListener,
-    tls: Option<TlsAcceptor>,
-    amqp: AmqpPort,
+    Ports { listener, tls, amqp, closing }: Ports,
     api: Api,
     token_grace: Duration,
 ) -> anyhow::Result<()> {
     tokio::spawn(api.clone().watch_touch(token_grace));
     tokio::spawn(api.clone().watch_quotas());
     let grpc = Routes::new(AdminServer::new(api.clone()).max_decoding_message_size(REQUEST_BYTES_MAX))
+        .add_service(ClusterServer::new(api.clone()))
+        .add_service(ItemsServer::new(api.clone()))
         .add_service(TenancyServer::new(api.clone()))
         .add_service(QueuesServer::new(api.clone()).max_decoding_message_size(REQUEST_BYTES_MAX));
-    let amqp = amqp::serve(amqp, api.clone());
+    let amqp = amqp::serve(amqp, api.clone(), closing.clone());
     let gate = move |headers: &HeaderMap| api.authenticate(headers);
-    tokio::try_join!(amqp, transport::serve(listener, tls, grpc.into_axum_router(), plain::routes(), gate))
-        .map(drop)
+    let api = transport::serve(listener, tls, grpc.into_axum_router(), plain::routes(), closing, gate);
+    tokio::try_join!(amqp, api).map(drop)
+}
+
+fn unix_ms() -> u64 {
+    jiff::Timestamp::now().as_millisecond() as u64
+}
+
+fn named(kind: &str, name: &str) -> Result<(), Status> {
+    check_name(kind, name).map_err(Status::invalid_argument)
 }
 
 fn refused(refusal: Refusal) -> Status {

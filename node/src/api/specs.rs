@@ -84,16 +84,18 @@ pub fn shown(spec: &QueueSpec) -> QueueSpec {
     QueueSpec { webhook: spec.webhook.clone().map(hide), ..spec.clone() }
 }
 
+/// The fields of a message that are not as in `default`.
+pub fn differing(prefix: &str, value: Value, default: Value) -> Vec<(String, Value)> {
+    let Value::Object(fields) = value else { return Vec::new() };
+    let set = fields.into_iter().filter(|(key, value)| *value != default[key]);
+    set.map(|(key, value)| (format!("{prefix}{key}"), value)).collect()
+}
+
 /// The settings that are set, under dotted keys.
 fn set_values(spec: &QueueSpec) -> BTreeMap<String, Value> {
-    let differing = |prefix: &str, value: Value, default: Value| {
-        let Value::Object(fields) = value else { return Vec::new() };
-        let set = fields.into_iter().filter(|(key, value)| *value != default[key] && !value.is_object());
-        set.map(|(key, value)| (format!("{prefix}{key}"), value)).collect()
-    };
     let of_webhook = differing("webhook.", json!(spec.webhook), json!(Webhook::default()));
     let own = differing("", json!(spec), json!(QueueSpec::default()));
-    own.into_iter().chain(of_webhook).filter(|(key, _)| key != "name").collect()
+    own.into_iter().chain(of_webhook).filter(|(key, _)| key != "name" && key != "webhook").collect()
 }
 
 /// For people: those that are set, with no secret among them.

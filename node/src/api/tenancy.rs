@@ -8,26 +8,19 @@ use quayside_protocol::v1::*;
 use tonic::{Request, Response, Status};
 
 use super::access::{Call, open};
-use super::{Api, Reply, one_of};
-use crate::config::check_name;
+use super::{Api, Reply, named, one_of, unix_ms};
 use crate::data_folder::{hash_token, new_token};
 
 impl Call {
-    async fn change(
-        &self,
-        change: Change,
-        env: &str,
-        action: &str,
-        target: &str,
-        detail: String,
-    ) -> Result<(), Status> {
-        self.latest_catalog().await?;
-        self.commit(Some(change), vec![self.audit(env, action, target, detail)]).await
+    /// Returns it with its secret.
+    pub async fn add_token(&self, model: Token) -> Result<(Token, String), Status> {
+        let (secret, detail) = (new_token(), format!("{}: {}", model.role, model.description));
+        let hash = hash_token(&secret);
+        let token = Token { id: tenants::token_id(&hash), active: true, created_ms: unix_ms(), ..model };
+        let change = Change::AddToken(TokenRecord { token: Some(token.clone()), hash });
+        self.change(change, &token.env, "token create", &token.id, detail).await?;
+        Ok((token, secret))
     }
-}
-
-fn named(kind: &str, name: &str) -> Result<(), Status> {
-    check_name(kind, name).map_err(Status::invalid_argument)
 }
 
 #[tonic::async_trait]
@@ -115,11 +108,7 @@ impl Tenancy for Api {
         let env = call.scope(&env, all_envs)?.unwrap_or_default();
         one_of("role", if role.is_empty() { "none" } else { &role }, &ROLES)?;
         named("token's description", &description)?;
-        let (secret, created_ms) = (new_token(), jiff::Timestamp::now().as_millisecond() as u64);
-        let (hash, detail) = (hash_token(&secret), format!("{role}: {description}"));
-        let token = Token { id: tenants::token_id(&hash), description, env, role, active: true, created_ms };
-        let change = Change::AddToken(TokenRecord { token: Some(token.clone()), hash });
-        call.change(change, &token.env, "token create", &token.id, detail).await?;
+        let (token, secret) = call.add_token(Token { description, env, role, ..Token::default() }).await?;
         Ok(Response::new(CreateTokenResponse { token: Some(token), secret }))
     }
 

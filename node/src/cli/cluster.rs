@@ -7,8 +7,8 @@ use clap::Subcommand;
 use quayside_client::Client;
 use quayside_client::v1::ApplyRequest;
 
-use super::output::{print_json, print_list};
-use super::{exchange, printable, queue, spec_file, stream, tenancy};
+use super::output::print_json;
+use super::{exchange, item, node, printable, queue, rescue, spec_file, stream, tag, tenancy};
 
 #[derive(Subcommand)]
 pub enum ClusterCommand {
@@ -31,17 +31,28 @@ pub enum ClusterCommand {
     /// Inspect streams
     #[command(subcommand)]
     Stream(stream::Verb),
-    /// Inspect nodes
+    /// Watch, start, stop, tag and delete the connectors of streams
     #[command(subcommand)]
-    Node(NodeVerb),
+    Connector(item::Verb),
+    /// Watch, start, stop, tag and delete the parsers of streams
+    #[command(subcommand)]
+    Parser(item::Verb),
+    /// Manage the tags of connectors and parsers
+    #[command(subcommand)]
+    Tag(tag::Verb),
+    /// Add, drain and remove nodes, and see what moves between them
+    #[command(subcommand)]
+    Node(node::Verb),
+    /// Show or change the cluster's settings for autoscaling and placement
+    #[command(after_help = "Example: quayside settings window_s=300 cluster_instances_max=500")]
+    Settings {
+        #[arg(value_name = "KEY=VALUE")]
+        changes: Vec<String>,
+    },
+    /// Copy the running cluster's catalog and queues to a file
+    Backup { file: PathBuf },
     #[command(flatten)]
     Tenancy(tenancy::Command),
-}
-
-#[derive(Subcommand)]
-pub enum NodeVerb {
-    /// List nodes
-    List,
 }
 
 pub async fn run(command: ClusterCommand, client: &Client, json: bool) -> anyhow::Result<()> {
@@ -54,20 +65,12 @@ pub async fn run(command: ClusterCommand, client: &Client, json: bool) -> anyhow
         ClusterCommand::Exchange(verb) => exchange::run(verb, client, json).await,
         ClusterCommand::Stream(verb) => stream::run(verb, client, json).await,
         ClusterCommand::Tenancy(command) => tenancy::run(command, client, json).await,
-        ClusterCommand::Node(NodeVerb::List) => {
-            let header = ["NAME", "ADDRESS", "STATUS", "CATALOG", "REPLICAS", "INSTANCES"];
-            Ok(print_list(&client.nodes().await?, json, header, |node| {
-                let node = node.clone();
-                [
-                    node.name,
-                    node.address,
-                    node.status,
-                    node.role,
-                    node.replicas.to_string(),
-                    node.instances.to_string(),
-                ]
-            })?)
-        }
+        ClusterCommand::Connector(verb) => item::run("connector", verb, client, json).await,
+        ClusterCommand::Parser(verb) => item::run("parser", verb, client, json).await,
+        ClusterCommand::Tag(verb) => tag::run(verb, client, json).await,
+        ClusterCommand::Node(verb) => node::run(verb, client, json).await,
+        ClusterCommand::Settings { changes } => node::settings(&changes, client, json).await,
+        ClusterCommand::Backup { file } => rescue::backup(&file, client, json).await,
     }
 }
 

@@ -4,12 +4,17 @@ mod cluster;
 mod exchange;
 mod failed;
 mod files;
+mod item;
+mod join;
 mod messages;
+mod node;
 mod output;
 mod queue;
 mod queue_settings;
+mod rescue;
 mod spec_file;
 mod stream;
+mod tag;
 mod tenancy;
 mod tls;
 
@@ -35,7 +40,7 @@ use crate::config::Config;
 struct Arguments {
     #[command(subcommand)]
     command: Command,
-    /// The address of any node
+    /// The address of any node, or of several with commas between them
     #[arg(
         long,
         global = true,
@@ -69,14 +74,27 @@ struct Arguments {
 enum Command {
     /// Run a node. With no configuration, it is a cluster of one on loopback
     Serve {
-        #[arg(long, value_name = "FILE")]
-        config: Option<PathBuf>,
-        /// The data folder [default: the configuration's, or quayside-data]
-        #[arg(long, value_name = "DIR")]
-        data: Option<PathBuf>,
+        #[command(flatten)]
+        node: NodeFiles,
         /// For `dev`, which cannot stop its nodes if it is killed
         #[arg(long, hide = true)]
         stop_with_parent: bool,
+    },
+    /// Add this machine to a running cluster, and run its node
+    Join(join::Join),
+    /// Make an empty data folder the first node of a new cluster, with all that a backup holds
+    Restore {
+        file: PathBuf,
+        #[command(flatten)]
+        node: NodeFiles,
+    },
+    /// On one stopped node: go on without nodes that are lost for good, and that held the catalog's majority
+    Recover {
+        #[command(flatten)]
+        node: NodeFiles,
+        /// Their names. Without it, this only shows how recent this node's catalog is
+        #[arg(long, value_name = "NAME,...", value_delimiter = ',')]
+        lost: Vec<String>,
     },
     /// Run a cluster on this machine, until stopped
     Dev {
@@ -101,6 +119,23 @@ enum Command {
     Tls(tls::Tls),
     #[command(flatten)]
     Cluster(cluster::ClusterCommand),
+}
+
+#[derive(clap::Args)]
+struct NodeFiles {
+    /// The node's configuration
+    #[arg(long, value_name = "FILE")]
+    config: Option<PathBuf>,
+    /// The data folder [default: the configuration's, or quayside-data]
+    #[arg(long, value_name = "DIR")]
+    data: Option<PathBuf>,
+}
+
+impl NodeFiles {
+    fn read(self) -> anyhow::Result<Config> {
+        let config = self.config.as_deref().map(Config::read).transpose()?.unwrap_or_default();
+        Ok(Config { data: self.data.unwrap_or(config.data), ..config })
+    }
 }
 
 enum Finish {
@@ -142,37 +177,47 @@ fn start_log() {
 }
 
 fn run(Arguments { command, server, token, ca, env, json }: Arguments) -> anyhow::Result<Finish> {
+    let client = |needed: &str| {
+        let token =
+            token.ok_or_else(|| WrongCall(format!("give --token or set QUAYSIDE_TOKEN; {needed}")))?;
+        anyhow::Ok(
+            Client::with_authority(&server, &token, &env, ca.as_deref())
+                .map_err(|it| WrongCall(it.to_string()))?,
+        )
+    };
+    let with_server = |error: anyhow::Error| match error.downcast_ref() {
+        Some(quayside_client::Error::Connection(cause)) => anyhow!("cannot reach {server}: {cause}"),
+        _ => error,
+    };
     match command {
         Command::Parse { file, reading } => return files::parse(&file, reading),
         Command::Load(load) => return files::load(load, json),
         Command::Tls(command) => tls::run(command, json)?,
-        Command::Serve { config, data, stop_with_parent } => {
+        Command::Serve { node, stop_with_parent } => {
             if stop_with_parent {
                 set_parent_process_death_signal(Some(Signal::KILL))?;
             }
-            let mut config = config.as_deref().map(Config::read).transpose()?.unwrap_or_default();
-            config.data = data.unwrap_or(config.data);
+            let config = node.read()?;
             start_log();
             actix::System::new().block_on(crate::serve::serve(config))?;
         }
+        Command::Join(join) => {
+            start_log();
+            actix::System::new().block_on(async {
+                let config = join::join(join, || client("`quayside node token` makes a join token")).await;
+                crate::serve::serve(config.map_err(with_server)?).await
+            })?;
+        }
+        Command::Restore { file, node } => rescue::restore(&file, &node.read()?, json)?,
+        Command::Recover { node, lost } => rescue::recover(&node.read()?, &lost, json)?,
         Command::Dev { nodes, dir, allow_guest } => {
             start_log();
             actix::System::new().block_on(crate::dev::dev(nodes, &dir, allow_guest))?;
         }
-        Command::Cluster(command) => {
-            let needed = "give --token or set QUAYSIDE_TOKEN; the first token is in admin.token, in a node's data folder";
-            let token = token.ok_or_else(|| WrongCall(needed.into()))?;
-            actix::System::new().block_on(async {
-                let client = Client::with_authority(&server, &token, &env, ca.as_deref())
-                    .map_err(|error| WrongCall(error.to_string()))?;
-                cluster::run(command, &client, json).await.map_err(|error| match error.downcast_ref() {
-                    Some(quayside_client::Error::Connection(cause)) => {
-                        anyhow!("cannot reach {server}: {cause}")
-                    }
-                    _ => error,
-                })
-            })?;
-        }
+        Command::Cluster(command) => actix::System::new().block_on(async {
+            let client = client("the first token is in admin.token, in a node's data folder")?;
+            cluster::run(command, &client, json).await.map_err(with_server)
+        })?,
     }
     Ok(Finish::Done)
 }

@@ -61,3 +61,7 @@ pub fn moment(time_ms: u64) -> String {
     let time = jiff::Timestamp::from_millisecond(time_ms as i64).ok().filter(|_| time_ms > 0);
     time.map_or_else(|| "-".into(), |time| time.strftime("%F %T").to_string())
 }
+
+pub fn percent(percent: f64) -> String {
+    format!("{percent:.0}%")
+}

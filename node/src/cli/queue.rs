@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 use super::exchange::print_bindings;
 use super::output::{count, print_fields, print_json, print_list, print_outcome};
 use super::queue_settings::Settings;
-use super::{failed, messages};
+use super::{failed, messages, rescue};
 
 #[derive(Subcommand)]
 pub enum Verb {
@@ -47,6 +47,12 @@ pub enum Verb {
     Replay(failed::Selection),
     /// Discard items of the failed list
     Discard(failed::Selection),
+    /// In all environments: have each queue whose majority was removed go on from its best surviving replica
+    Recover {
+        /// Messages that only the lost nodes had are gone. Without this, it only shows what it would do
+        #[arg(long)]
+        accept_loss: bool,
+    },
 }
 
 #[derive(clap::Args)]
@@ -88,6 +94,7 @@ pub async fn run(verb: Verb, client: &Client, json: bool) -> anyhow::Result<()> 
         Verb::Failed(listing) => return failed::list(listing, client, json).await,
         Verb::Replay(selection) => return failed::resolve(selection, true, client, json).await,
         Verb::Discard(selection) => return failed::resolve(selection, false, client, json).await,
+        Verb::Recover { accept_loss } => return rescue::recover_queues(accept_loss, client, json).await,
         Verb::Create { name, settings } => (
             "created",
             client.create_queue(CreateQueueRequest { env, spec: Some(settings.into_spec(name)) }).await?,

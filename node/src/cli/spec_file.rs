@@ -4,12 +4,13 @@ use std::collections::BTreeMap;
 use std::num::NonZeroU32;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, bail, ensure};
+use anyhow::{Context, anyhow, bail, ensure};
 use quayside_protocol::v1::connector_spec::Source;
 use quayside_protocol::v1::{
-    ApplyRequest, ConnectorSpec, DirectorySpec, ParserSpec, QueueSpec, SinkSpec, StreamSpec,
+    ApplyRequest, ConnectorSpec, DirectorySpec, ParserSpec, QueueSpec, SinkSpec, StreamSpec, Supervision,
 };
 use serde::Deserialize;
+use serde::de::DeserializeOwned;
 use toml::Value;
 
 use crate::config::read_toml;
@@ -38,15 +39,25 @@ struct Stream {
 }
 
 #[derive(Deserialize)]
+struct Connector {
+    #[serde(default)]
+    node: String,
+    #[serde(default)]
+    host: String,
+    instances: Option<NonZeroU32>,
+    /// Those of its supervision and of its type.
+    #[serde(flatten)]
+    keys: toml::Table,
+}
+
+#[derive(Deserialize)]
 #[serde(tag = "type", rename_all = "snake_case", deny_unknown_fields)]
-enum Connector {
+enum SourceKeys {
     Directory {
         path: PathBuf,
         #[serde(default)]
         pattern: String,
         settle_ms: Option<u64>,
-        #[serde(default)]
-        node: String,
     },
 }
 
@@ -55,7 +66,7 @@ struct Parser {
     #[serde(default)]
     format: String,
     instances: Option<NonZeroU32>,
-    /// The format checks these.
+    /// Those of its supervision, and the format's, which that checks.
     #[serde(flatten)]
     settings: toml::Table,
 }
@@ -92,6 +103,19 @@ fn or_0(number: Option<NonZeroU32>) -> u32 {
     number.map_or(0, NonZeroU32::get)
 }
 
+fn from_keys<T: DeserializeOwned>(keys: toml::Table) -> anyhow::Result<T> {
+    keys.try_into()
+        .map_err(|error: toml::de::Error| anyhow!("{}", error.to_string().trim().replace('\n', " ")))
+}
+
+/// `None` if it has none of those keys.
+fn take_supervision(keys: &mut toml::Table) -> anyhow::Result<Option<Supervision>> {
+    let known = serde_json::json!(Supervision::default());
+    let own: toml::Table;
+    (own, *keys) = std::mem::take(keys).into_iter().partition(|(key, _)| known.get(key).is_some());
+    (!own.is_empty()).then(|| from_keys(own)).transpose()
+}
+
 /// Links are left alone: they may point elsewhere on the nodes.
 fn absolute(folder: &Path, path: &Path) -> anyhow::Result<String> {
     let mut whole = PathBuf::new();
@@ -104,11 +128,21 @@ fn absolute(folder: &Path, path: &Path) -> anyhow::Result<String> {
 }
 
 impl Stream {
-    fn into_spec(self, folder: &Path) -> anyhow::Result<StreamSpec> {
-        let connector = self.connector.map(|Connector::Directory { path, pattern, settle_ms, node }| {
-            let directory = DirectorySpec { path: absolute(folder, &path)?, pattern, settle_ms };
-            anyhow::Ok(ConnectorSpec { node, source: Some(Source::Directory(directory)) })
+    fn into_spec(mut self, folder: &Path) -> anyhow::Result<StreamSpec> {
+        let connector = self.connector.map(|Connector { node, host, instances, mut keys }| {
+            let supervision = take_supervision(&mut keys).context("connector")?;
+            let SourceKeys::Directory { path, pattern, settle_ms } = from_keys(keys).context("connector")?;
+            let source =
+                Source::Directory(DirectorySpec { path: absolute(folder, &path)?, pattern, settle_ms });
+            anyhow::Ok(ConnectorSpec {
+                node,
+                host,
+                instances: or_0(instances),
+                supervision,
+                source: Some(source),
+            })
         });
+        let supervision = take_supervision(&mut self.parser.settings).context("parser")?;
         let sink = self.sink.map(|Sink { url, table, node }| {
             let parsed = quayside_connectors::SinkUrl::parse(&url).map_err(anyhow::Error::msg)?;
             let in_folder = parsed.sqlite_path().map(|path| absolute(folder, path)).transpose()?;
@@ -126,6 +160,7 @@ impl Stream {
                 format: self.parser.format,
                 instances: or_0(self.parser.instances),
                 settings,
+                supervision,
             }),
             sink: sink.transpose()?,
             replicas: or_0(self.replicas),

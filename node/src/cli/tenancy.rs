@@ -225,7 +225,7 @@ async fn run_token(verb: TokenVerb, client: &Client, json: bool) -> anyhow::Resu
             };
             let header = ["ID", "ENV", "ROLE", "STATUS", "CREATED (UTC)", "DESCRIPTION"];
             return Ok(print_list(&client.list_tokens(request).await?.tokens, json, header, |token| {
-                let Token { id, description, env, role, active, created_ms } = token.clone();
+                let Token { id, description, env, role, active, created_ms, .. } = token.clone();
                 let (env, status) = (
                     if env.is_empty() { "(all)".into() } else { env },
                     if active { "active" } else { "inactive" },

@@ -36,6 +36,9 @@ pub struct View {
     pub agreed: u64,
     /// Some node has applied it up to this one.
     pub announced: u64,
+    /// This node is leaving, and has nothing more to hand over.
+    pub handed_over: bool,
+    pub removed: bool,
 }
 
 enum Mailbox {
@@ -111,6 +114,8 @@ impl Node {
             Sight::Peers(peers) => view.peers = peers,
             Sight::Agreed(revision) => view.agreed = revision,
             Sight::Announced(revision) => view.announced = revision,
+            Sight::HandedOver => view.handed_over = true,
+            Sight::Removed => view.removed = true,
         });
     }
 
@@ -124,6 +129,11 @@ impl Node {
 
     pub async fn view_when(&self, condition: impl FnMut(&View) -> bool) -> View {
         self.view.subscribe().wait_for(condition).await.expect("the node holds the sender").clone()
+    }
+
+    /// Returns once this node has been told to stop.
+    pub async fn leaving(&self) {
+        self.view_when(|view| view.peers.is_leaving(self.store)).await;
     }
 
     fn fail(&self, error: Error) {

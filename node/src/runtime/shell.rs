@@ -1,5 +1,6 @@
 //! The actor around one machine.
 
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
@@ -25,6 +26,7 @@ pub struct Shell {
     machine: Spawn,
     cx: Context,
     flush_queued: bool,
+    has_panicked: bool,
     timer: Option<(u64, SpawnHandle)>,
     source: Option<Worker<SourceJob>>,
     sink: Option<Worker<SinkJob>>,
@@ -41,7 +43,18 @@ impl Shell {
         let poster =
             if let Spawn::Webhook(webhook) = &machine { Some(Poster::new(webhook.plan())) } else { None };
         let cx = Context::new(node.store, node.boot, node.limits, rand::random());
-        Shell { node, address, machine, cx, flush_queued: false, timer: None, source, sink, poster }
+        Shell {
+            node,
+            address,
+            machine,
+            cx,
+            flush_queued: false,
+            has_panicked: false,
+            timer: None,
+            source,
+            sink,
+            poster,
+        }
     }
 
     fn read_clocks(&mut self) {
@@ -53,9 +66,23 @@ impl Shell {
     fn queue_flush(&mut self, actor: &mut actix::Context<Shell>) {
         if !std::mem::replace(&mut self.flush_queued, true) {
             self.read_clocks();
-            actor.spawn(
-                fut::ready(()).map(|(), shell: &mut Shell, actor| abort_on_panic(|| shell.flush(actor))),
-            );
+            actor.spawn(fut::ready(()).map(|(), shell: &mut Shell, actor| shell.guard(actor, Shell::flush)));
+        }
+    }
+
+    /// A panic ends an instance, and the supervisor sees to the rest. In any other machine it ends the node.
+    fn guard(
+        &mut self,
+        actor: &mut actix::Context<Shell>,
+        work: impl FnOnce(&mut Shell, &mut actix::Context<Shell>),
+    ) {
+        let (Address::Client(client), true) = (self.address, self.machine.is_instance()) else {
+            return abort_on_panic(|| work(self, actor));
+        };
+        if !self.has_panicked && catch_unwind(AssertUnwindSafe(|| work(self, actor))).is_err() {
+            self.has_panicked = true;
+            self.carry_out(Effect::Stop(self.address), actor);
+            self.node.tell(Address::Supervisor, Event::Panicked(client));
         }
     }
 
@@ -120,6 +147,6 @@ impl Handler<Delivery> for Shell {
 
     fn handle(&mut self, Delivery(event): Delivery, actor: &mut Self::Context) {
         self.queue_flush(actor);
-        abort_on_panic(|| self.machine.machine().handle(event, &mut self.cx));
+        self.guard(actor, |shell, _| shell.machine.machine().handle(event, &mut shell.cx));
     }
 }

@@ -4,14 +4,14 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::sync::mpsc::{Sender, channel};
 
+use cpu_time::ThreadTime;
 use quayside_core::connector::{ConnectorPlan, SourceJob, SourceReply};
+use quayside_core::instance::PANICKED;
 use quayside_core::parser::{SinkJob, SinkReply};
 use quayside_core::source::CutError;
 use quayside_core::{Address, Event};
 
 use super::Node;
-
-const PANICKED: &str = "an internal error occurred; the node's log has the details";
 
 /// Does an instance's jobs, one at a time. It may block.
 pub type Tool<Job, Reply> = Box<dyn FnMut(Job) -> Reply>;
@@ -63,13 +63,14 @@ impl<Job: Send + 'static> Worker<Job> {
         let work = move || {
             let mut kept = None;
             for job in queued {
-                let failure = failure(&job);
+                let (failure, started) = (failure(&job), ThreadTime::now());
                 let reply = catch_unwind(AssertUnwindSafe(|| {
                     let mut tool = kept.take().unwrap_or_else(|| make_tool(node.workshop.as_ref()));
                     let reply = tool(job);
                     kept = Some(tool);
                     reply
                 }));
+                node.tell(address, Event::Computed(started.elapsed().as_micros() as u64));
                 node.tell(address, event(reply.unwrap_or(failure)));
             }
         };

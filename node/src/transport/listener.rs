@@ -19,6 +19,7 @@ use quayside_client::WINDOW_BYTES;
 use rustix::net::sockopt;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::net::{TcpListener, TcpStream};
+use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
 use tokio_rustls::TlsAcceptor;
 use tokio_util::either::Either;
@@ -59,9 +60,20 @@ fn tune(stream: &TcpStream) -> io::Result<()> {
     Ok(sockopt::set_tcp_keepcnt(stream, 2)?)
 }
 
-/// Serves each connection of a port for clients.
+/// Says when the ports take no more clients. The node waits for all copies to be dropped.
+#[derive(Clone)]
+pub struct Closing(pub watch::Receiver<bool>);
+
+impl Closing {
+    pub async fn begun(&mut self) {
+        drop(self.0.wait_for(|&closing| closing).await);
+    }
+}
+
+/// Serves each connection of a port for clients, until it is closing.
 pub async fn accept_clients<F>(
     listener: std::net::TcpListener,
+    mut closing: Closing,
     serve: impl Fn(TcpStream, Seat) -> F,
 ) -> anyhow::Result<()>
 where
@@ -70,21 +82,26 @@ where
     listener.set_nonblocking(true)?;
     // The store stops the node if it cannot open a file, so clients get only a part of them.
     let seats = CONNECTIONS_MAX.min(getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX) / 4);
-    seats::accept(TcpListener::from_std(listener)?, seats as usize, |stream, seat| {
-        let served = tune(&stream).map(|()| serve(stream, seat));
+    let for_connections = closing.clone();
+    let accepting = seats::accept(TcpListener::from_std(listener)?, seats as usize, |stream, seat| {
+        let (served, closing) = (tune(&stream).map(|()| serve(stream, seat)), for_connections.clone());
         // Anyone can break a connection, so that is not worth a line in the log.
-        async { drop(async { served?.await }.await) }
-    })
-    .await;
-    anyhow::bail!("it takes no more connections")
+        async { drop((async { served?.await }.await, closing)) }
+    });
+    tokio::select! {
+        () = accepting => anyhow::bail!("it takes no more connections"),
+        () = closing.begun() => Ok(()),
+    }
 }
 
 pub async fn listen(
     listener: std::net::TcpListener,
     tls: Option<TlsAcceptor>,
     routes: Arc<Routes>,
+    closing: Closing,
 ) -> anyhow::Result<()> {
-    accept_clients(listener, |stream, seat| serve(stream, seat, tls.clone(), routes.clone())).await
+    let serve = |stream, seat| serve(stream, seat, tls.clone(), routes.clone(), closing.clone());
+    accept_clients(listener, closing.clone(), serve).await
 }
 
 fn protocols() -> Builder<TokioExecutor> {
@@ -110,8 +127,8 @@ async fn serve(
     seat: Seat,
     tls: Option<TlsAcceptor>,
     routes: Arc<Routes>,
+    mut closing: Closing,
 ) -> io::Result<()> {
-    sockopt::set_tcp_user_timeout(&stream, 2 * PROBE_PAUSE.as_millis() as u32)?;
     // Nor may a client that stops reading hold a response for ever.
     sockopt::set_tcp_user_timeout(&stream, 2 * PROBE_PAUSE.as_millis() as u32)?;
     let opening = async {
@@ -135,6 +152,7 @@ async fn serve(
         result = &mut connection => return result.map_err(io::Error::other),
         () = seat.idle(STRANGER_LIMIT, IDLE_LIMIT) => {}
         () = passes.any_withdrawn() => {}
+        () = closing.begun() => {}
     }
     connection.as_mut().graceful_shutdown();
     // A call may have crossed the farewell, and a large response may still be on its way.

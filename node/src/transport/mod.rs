@@ -28,7 +28,7 @@ use tower::ServiceExt;
 
 pub use self::intake::REQUEST_BYTES_MAX;
 use self::intake::{Budget, Framing, Reader};
-pub use self::listener::{STRANGER_LIMIT, accept_clients, raise_open_files};
+pub use self::listener::{Closing, STRANGER_LIMIT, accept_clients, raise_open_files};
 pub use self::passes::Pass;
 use self::passes::Passes;
 pub use self::status::Failure;
@@ -37,12 +37,13 @@ const PACKAGE: &str = "quayside.v1";
 const GRPC: &str = "application/grpc";
 
 /// `gate` sees the headers of each request before any of its body is read. What it returns goes into the
-/// request's extensions. This ends only with an error.
+/// request's extensions. This returns once the port is closing, and leaves its calls to end.
 pub async fn serve<C: Pass>(
     listener: std::net::TcpListener,
     tls: Option<TlsAcceptor>,
     grpc: Router,
     plain: Router,
+    closing: Closing,
     gate: impl Fn(&HeaderMap) -> Result<C, Status> + Send + Sync + 'static,
 ) -> anyhow::Result<()> {
     let mut methods = HashMap::new();
@@ -58,7 +59,7 @@ pub async fn serve<C: Pass>(
     });
     let plain = plain.fallback(async |uri: Uri| Failure(no_such_call(&uri)));
     let routes = Routes { gate, grpc: grpc.with_state(()), plain, methods, budget: Arc::default() };
-    listener::listen(listener, tls, Arc::new(routes)).await
+    listener::listen(listener, tls, Arc::new(routes), closing).await
 }
 
 type Gate = Box<dyn Fn(&mut Request, &Passes) -> Result<(), Status> + Send + Sync>;
@@ -152,7 +153,8 @@ mod tests {
         let plain = Router::new().route("/api/v1/measure", post(measure));
         let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
         let address = listener.local_addr().unwrap();
-        tokio::spawn(serve(listener, None, grpc, plain, |_| Ok("ada".to_owned())));
+        let (_open, closing) = tokio::sync::watch::channel(false);
+        tokio::spawn(serve(listener, None, grpc, plain, Closing(closing), |_| Ok("ada".to_owned())));
 
         assert!(curl(address, "/api/v1/Admin/ListNodes", &["-d", ""]).await.contains(r#""name":"ada""#));
         let file = tempfile::NamedTempFile::new().unwrap();

@@ -4,9 +4,11 @@ mod database;
 mod process;
 
 use std::fs::{self, File};
+use std::net::{SocketAddr, TcpListener};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Output, Stdio};
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 pub use database::query;
@@ -42,6 +44,16 @@ pub fn stream_spec(name: &str, url: &str) -> String {
          [stream.connector]\ntype = 'directory'\npath = 'inbox'\npattern = '*.csv'\nsettle_ms = 0\n\
          [stream.sink]\nurl = '{url}'\n"
     )
+}
+
+/// Below the ports of `quayside dev` and of outgoing connections, and other ones at each call.
+pub fn free_addresses<const N: usize>() -> [SocketAddr; N] {
+    static TRIED: AtomicU32 = AtomicU32::new(0);
+    let ports =
+        std::iter::repeat_with(|| 10_000 + (std::process::id() * 64 + TRIED.fetch_add(1, Relaxed)) % 5000);
+    let mut free =
+        ports.filter_map(|port| TcpListener::bind(("127.0.0.1", port as u16)).ok()?.local_addr().ok());
+    std::array::from_fn(|_| free.next().expect("it is endless"))
 }
 
 pub struct Node {
@@ -123,6 +135,42 @@ impl Cluster {
         if let Some(mut child) = self.nodes[node].child.take() {
             child.wait().expect("it has ended");
         }
+    }
+
+    /// As a service manager would. Returns once the node has ended.
+    pub fn stop(&mut self, node: usize) {
+        self.nodes[node].process.signal(Signal::TERM);
+        wait_for("a node to stop", || self.nodes[node].process.has_ended().then_some(()));
+    }
+
+    /// Runs `quayside join` with a new token from the node `through`, and waits until that lists the new node.
+    pub fn join(&mut self, name: &str, through: usize, more: &[&str]) {
+        let token = stdout_of(&mut self.command(through, &["node", "token"]));
+        let [api, peer, amqp] = free_addresses();
+        let mut join = self.command(through, &["join", "--name", name, "--token", token.trim()]);
+        for (flag, address) in [("--api-listen", api), ("--peer-listen", peer), ("--amqp-listen", amqp)] {
+            join.args([flag, &address.to_string()]);
+        }
+        let config = self.dir.join(format!("{name}.toml"));
+        let log = File::create(config.with_extension("log")).expect("a log");
+        let child = join.args(more).stderr(log).spawn().expect("quayside runs");
+        let (process, url) = (Process::open(child.id()), format!("http://{api}"));
+        self.nodes.push(Node {
+            name: name.into(),
+            url,
+            amqp_port: amqp.port(),
+            config,
+            process,
+            child: Some(child),
+        });
+        self.wait_for_node(self.nodes.len() - 1, name, "up");
+    }
+
+    pub fn wait_for_node(&self, asked: usize, name: &str, status: &str) -> Value {
+        wait_for(&format!("{name} to be {status}"), || {
+            let nodes = self.json(asked, &["node", "list"])?;
+            nodes.as_array()?.iter().find(|node| node["name"] == name && node["status"] == status).cloned()
+        })
     }
 
     /// Kills the node if it runs, and starts it again.

@@ -69,11 +69,11 @@ fn work_moves_off_a_frozen_node_and_its_waking_repeats_nothing() {
     let (postgres, (_folder, cluster)) = (Postgres::start(), cluster(3));
     start_slow_load(&cluster, &postgres.url());
     wait_for_more_rows(&cluster, 0, 0);
-    let connector_node = cluster.wait_for(0, "stream", |_| true)["connector_node"].clone();
+    let connector_node = cluster.wait_for(0, "stream", |_| true)["connector_nodes"][0].clone();
     let frozen = cluster.nodes.iter().position(|node| connector_node == node.name).unwrap();
     cluster.nodes[frozen].process.signal(Signal::STOP);
     let other = (frozen + 1) % 3;
-    let moved = cluster.wait_for(other, "stream", |stream| stream["connector_node"] != connector_node);
+    let moved = cluster.wait_for(other, "stream", |stream| stream["connector_nodes"][0] != connector_node);
     wait_for_more_rows(&cluster, other, inserted(&moved));
     cluster.nodes[frozen].process.signal(Signal::CONT);
     assert_all_land(&cluster, &postgres.url());

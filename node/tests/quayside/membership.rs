@@ -9,11 +9,11 @@ use serde_json::Value;
 use crate::queues::{ORDERS, messages, numbered, receive};
 use crate::{assert_says, client, cluster};
 
-fn wait_for_voters(cluster: &Cluster, node: usize, count: usize) -> Value {
+pub fn wait_for_voters(cluster: &Cluster, node: usize, count: usize) -> Value {
     cluster.wait_for(node, "queue", |queue| {
         let voters = queue["voters"].as_array().into_iter().flatten();
         let settled = queue["leader"] != "" && queue["learners"] == Value::Array(Vec::new());
-        settled && voters.clone().count() == count && voters.clone().all(|voter| voter != "(replaced)")
+        settled && voters.clone().count() == count && voters.clone().all(|voter| voter != "(removed)")
     })
 }
 

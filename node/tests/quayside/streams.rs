@@ -10,11 +10,11 @@ use serde_json::Value;
 
 use crate::{assert_each_trade_once, assert_says, cluster, inserted, write_trades};
 
-fn sqlite(cluster: &Cluster, name: &str) -> String {
+pub fn sqlite(cluster: &Cluster, name: &str) -> String {
     format!("sqlite:{}/{name}.db", cluster.dir.display())
 }
 
-fn wait_for_rows(cluster: &Cluster, count: u64) -> Value {
+pub fn wait_for_rows(cluster: &Cluster, count: u64) -> Value {
     cluster.wait_for(0, "stream", |stream| inserted(stream) >= count && stream["status"] == "ready")
 }
 

@@ -17,21 +17,20 @@ mod calls;
 mod connection;
 mod consumer;
 mod error;
+mod nodes;
 
 use std::path::Path;
+use std::sync::Arc;
 
 pub use connection::{explain_tls, read_pem};
 pub use consumer::Consumer;
 pub use error::Error;
 pub use quayside_protocol::v1;
-use stubs::admin_client::AdminClient;
+use stubs::cluster_client::ClusterClient;
 use stubs::queues_client::QueuesClient;
-use stubs::tenancy_client::TenancyClient;
-use tonic::metadata::AsciiMetadataValue;
-use tonic::service::Interceptor;
-use tonic::service::interceptor::InterceptedService;
-use tonic::transport::Channel;
-use tonic::{Request, Status};
+use tonic::Streaming;
+
+use self::nodes::Nodes;
 
 /// Generated from the `.proto` files.
 pub mod stubs {
@@ -45,28 +44,17 @@ pub const WINDOW_BYTES: u32 = 4 << 20;
 const RESPONSE_BYTES_MAX: usize = 600 << 20;
 const PART_BYTES: usize = 1 << 20;
 
-#[derive(Clone)]
-struct Bearer(AsciiMetadataValue);
-
-impl Interceptor for Bearer {
-    fn call(&mut self, mut request: Request<()>) -> Result<Request<()>, Status> {
-        request.metadata_mut().insert("authorization", self.0.clone());
-        Ok(request)
-    }
-}
-
 /// Cheap to clone. It connects at the first call, and again after a connection breaks.
 #[derive(Clone)]
 pub struct Client {
-    admin: AdminClient<InterceptedService<Channel, Bearer>>,
-    queues: QueuesClient<InterceptedService<Channel, Bearer>>,
-    tenancy: TenancyClient<InterceptedService<Channel, Bearer>>,
+    nodes: Arc<Nodes>,
     env: String,
 }
 
 impl Client {
-    /// Must be called inside a tokio runtime. `server` may leave out `http://`. An empty `env` is the
-    /// token's own, or else `default`.
+    /// Must be called inside a tokio runtime. `server` may leave out `http://`. With several, separated by
+    /// commas, a call that one is sure not to have taken goes to the next. An empty `env` is the token's own, or
+    /// else `default`.
     pub fn new(server: &str, token: &str, env: &str) -> Result<Client, Error> {
         Client::with_authority(server, token, env, None)
     }
@@ -78,34 +66,40 @@ impl Client {
         env: &str,
         authority: Option<&Path>,
     ) -> Result<Client, Error> {
-        let channel = connection::channel(server, authority)?;
-        let mut header: AsciiMetadataValue =
-            format!("Bearer {}", token.trim()).parse().map_err(|_| Error::Token)?;
-        header.set_sensitive(true);
-        let service = InterceptedService::new(channel, Bearer(header));
-        Ok(Client {
-            admin: AdminClient::new(service.clone()).max_decoding_message_size(RESPONSE_BYTES_MAX),
-            tenancy: TenancyClient::new(service.clone()).max_decoding_message_size(RESPONSE_BYTES_MAX),
-            queues: QueuesClient::new(service).max_decoding_message_size(RESPONSE_BYTES_MAX),
-            env: env.to_owned(),
-        })
+        Ok(Client { nodes: Arc::new(Nodes::new(server, token, authority)?), env: env.to_owned() })
     }
 
     /// Returns once the messages are fsynced on a majority, with the number of duplicates among them.
     pub async fn publish(&self, queue: &str, messages: Vec<v1::Message>) -> Result<u64, Error> {
         let start = v1::PublishRequest { env: self.env.clone(), queue: queue.to_owned(), messages };
-        let response = match start.messages.as_slice() {
-            [only] if only.body.len() > PART_BYTES => self.queues.clone().publish_large(parts(start)).await?,
-            _ => self.queues.clone().publish(start).await?,
-        };
-        Ok(response.into_inner().duplicates)
+        let response = self.nodes.call(start, |line, start| async move {
+            match start.messages.as_slice() {
+                [only] if only.body.len() > PART_BYTES => {
+                    QueuesClient::new(line).publish_large(parts(start)).await
+                }
+                _ => QueuesClient::new(line).publish(start).await,
+            }
+        });
+        Ok(response.await?.duplicates)
     }
 
     pub async fn consume(&self, queue: &str, prefetch: u32) -> Result<Consumer, Error> {
         let subscribe =
             v1::Subscribe { env: self.env.clone(), queue: queue.to_owned(), prefetch, receipts: false };
-        let (requests, stream) = consumer::requests(subscribe);
-        Ok(Consumer::new(requests, self.queues.clone().consume(stream).await?.into_inner()))
+        let consumer = self.nodes.call(subscribe, |line, subscribe| async move {
+            let (requests, stream) = consumer::requests(subscribe);
+            let mut queues = QueuesClient::new(line).max_decoding_message_size(RESPONSE_BYTES_MAX);
+            Ok(queues.consume(stream).await?.map(|responses| Consumer::new(requests, responses)))
+        });
+        consumer.await
+    }
+
+    /// The pieces of a backup file, in order. It is whole only if they end without an error.
+    pub async fn backup(&self) -> Result<Streaming<v1::BackupPiece>, Error> {
+        let pieces = self.nodes.call(v1::BackupRequest {}, |line, request| async move {
+            ClusterClient::new(line).max_decoding_message_size(RESPONSE_BYTES_MAX).backup(request).await
+        });
+        pieces.await
     }
 
     pub async fn queues(&self) -> Result<Vec<v1::QueueInfo>, Error> {

@@ -3,8 +3,10 @@
 mod agreement;
 pub mod bounded;
 mod leaders;
+mod placement;
 pub mod progress;
 mod replay;
+pub mod steadiness;
 pub mod trail;
 pub mod usage;
 mod votes;
@@ -52,6 +54,7 @@ pub struct Watch {
     /// At most this many went with those ends.
     forgotten_messages: u64,
     transient: BTreeSet<GroupId>,
+    changes: placement::Changes,
     leaders: leaders::Leaders,
     votes: votes::Votes,
     replay: replay::Replay,
@@ -83,8 +86,9 @@ impl Watch {
         self.canons.get(&group).map_or(0, Canon::last)
     }
 
-    pub fn shown(&mut self, catalog: Arc<Catalog>) {
+    pub fn shown(&mut self, catalog: Arc<Catalog>, now_us: u64, paths: &mut Paths) -> Checked {
         if catalog.revision > self.catalog.revision {
+            self.changes.check(&self.catalog, &catalog, now_us, paths)?;
             let transient =
                 catalog.queues.values().filter(|it| it.spec.as_ref().is_some_and(|it| it.transient));
             self.transient.extend(transient.map(|queue| queue.group));
@@ -92,6 +96,7 @@ impl Watch {
             self.temporary.extend(temporary.map(|queue| (queue.group, catalog::name(queue).to_owned())));
             self.catalog = catalog;
         }
+        Ok(())
     }
 
     pub fn deleted(&self) -> impl Iterator<Item = GroupId> {

@@ -1,11 +1,12 @@
 //! Once a majority is healed, all work finishes in bounded time. Once all are, each group comes to rest on the
 //! members that it should have.
 
-use quayside_core::catalog::name;
+use quayside_core::catalog::{is_homebound, is_moving, name};
 use quayside_core::queue::rules;
 use quayside_core::{CATALOG, GroupId};
+use quayside_protocol::internal::Intent;
 
-use super::replica_of;
+use super::{placement, replica_of};
 use crate::cluster::Cluster;
 use crate::history::require;
 use crate::{Checked, SECOND};
@@ -40,8 +41,8 @@ pub fn unrest(cluster: &Cluster) -> Option<String> {
     for queue in catalog.queues.values() {
         let wanted =
             queue.spec.as_ref().map_or(0, |spec| rules::replicas(spec) as usize).min(catalog.nodes.len());
-        let intent =
-            queue.intent.as_ref().filter(|intent| intent.voters.len() == wanted && queue.leaving.is_empty());
+        let is_whole = |intent: &&Intent| intent.voters.len() == wanted || is_homebound(queue);
+        let intent = queue.intent.as_ref().filter(is_whole).filter(|_| !is_moving(queue));
         let Some(intent) = intent else { return Some(format!("{} is still being placed", name(queue))) };
         if let Some(unrest) = group_unrest(cluster, queue.group, intent.version) {
             return Some(format!("{} {unrest}", name(queue)));
@@ -51,6 +52,7 @@ pub fn unrest(cluster: &Cluster) -> Option<String> {
     unrest
         .map(|unrest| format!("the catalog {unrest}"))
         .or((!cluster.sink.is_idle()).then(|| "a sink is busy".into()))
+        .or_else(|| placement::unrest(cluster))
 }
 
 fn group_unrest(cluster: &Cluster, group: GroupId, version: u64) -> Option<String> {
@@ -64,6 +66,9 @@ fn group_unrest(cluster: &Cluster, group: GroupId, version: u64) -> Option<Strin
             Some(_) if !member => "keeps a former replica",
             Some(replica) if replica.applied() != last => "lags",
             Some(replica) if !replica.is_asleep() => "does not sleep",
+            Some(replica) if Some(roster.preferred) == node.store && !replica.is_leader() => {
+                "is not led as preferred"
+            }
             _ => continue,
         };
         return Some(format!("{trouble} on {}", node.name));

@@ -28,7 +28,7 @@ impl Cluster {
         let Some(Spawn::Webhook(instance)) = self.slot(life, address).map(|slot| &slot.spawn) else {
             panic!("{address:?} is no webhook, and may not post");
         };
-        let (group, webhook) = (instance.plan().group, instance.plan().webhook.clone());
+        let (group, webhook) = (instance.duty().group, instance.plan().webhook.clone());
         let (endpoints, node) = (&mut self.endpoints, &self.nodes[life.node]);
         endpoints.under_way.push((life, address));
         let count = endpoints.under_way.iter().filter(|&&it| it == (life, address)).count();

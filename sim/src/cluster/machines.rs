@@ -1,6 +1,9 @@
 //! Runs machines as actors would: each with a mailbox and a timer, and sometimes late.
 
-use quayside_core::{Address, Context, Effect, Event, FIRST_OUTSIDE_CLIENT, Sight, Spawn};
+use cpu_time::ThreadTime;
+use quayside_core::catalog::is_moving;
+use quayside_core::placement::PLACEMENT_CLIENT;
+use quayside_core::{Address, CATALOG, Context, Effect, Event, FIRST_OUTSIDE_CLIENT, Sight, Spawn};
 use rand::RngExt;
 
 use super::{Cluster, Cue, Happening, Life};
@@ -112,7 +115,10 @@ impl Cluster {
             tracing::trace!("{event:?}");
             machine.handle(event, &mut slot.cx);
         }
+        let planning = (address == Address::Client(PLACEMENT_CLIENT)).then(ThreadTime::now);
         slot.deadline_us = machine.flush(&mut slot.cx).map(|ms| node.clock.true_us(ms).max(now_us));
+        self.longest_plan =
+            self.longest_plan.max(planning.map(|started| started.elapsed()).unwrap_or_default());
         if let Some(deadline_us) = slot.deadline_us
             && slot.timer_us.is_none_or(|timer_us| deadline_us < timer_us)
         {
@@ -131,6 +137,11 @@ impl Cluster {
                 group: Some(group),
                 serves: !was_serving,
             });
+            let is_mid_move = || self.watch.catalog.queues.values().any(|queue| is_moving(queue));
+            self.paths.reach_if(
+                Path::PlacementFailedOverMidMove,
+                group == CATALOG && !was_serving && is_mid_move(),
+            );
         }
         let mut effects = std::mem::take(&mut slot.cx.effects);
         self.note(now_us ^ state ^ (life.node as u64) << 48 ^ (effects.len() as u64) << 56);
@@ -147,25 +158,43 @@ impl Cluster {
         Ok(())
     }
 
-    fn show(&mut self, number: usize, sight: Sight) {
-        let (now_us, node) = (self.now_us(), &mut self.nodes[number]);
+    fn show(&mut self, life: Life, sight: Sight) -> Checked {
+        let (now_us, number, node) = (self.now_us(), life.node, &mut self.nodes[life.node]);
         match sight {
             Sight::Catalog(catalog) => {
                 if node.store.and_then(|store| catalog.node(store)).is_some() {
                     node.joined_us.get_or_insert(now_us);
                 }
                 (node.view.catalog, node.view.in_touch) = (catalog.clone(), catalog.revision > 0);
-                self.watch.shown(catalog);
+                // Placement cannot know of rot, and a replica that moved onto it would be one loss too many.
+                let is_arriving =
+                    |store| catalog.queues.values().any(|queue| queue.arriving.contains(&store));
+                let must_notice = node.damaged && node.store.is_some_and(is_arriving);
+                self.watch.shown(catalog, now_us, &mut self.paths)?;
+                if must_notice {
+                    self.replace_disk(number, false);
+                }
             }
             Sight::Peers(peers) => {
                 node.view.disk_low = peers.up().find(|peer| peer.disk_low).map(|peer| peer.node.name.clone());
+                node.view.leaving = node.store.is_some_and(|store| peers.is_leaving(store));
+                node.peers = peers;
             }
             Sight::Agreed(revision) => node.view.agreed = revision,
             Sight::Announced(revision) => node.view.announced = revision,
+            Sight::HandedOver => {
+                self.paths.reach(Path::NodeHandedOver);
+                self.agenda.after(MS, Happening::Farewell(life));
+            }
+            Sight::Removed => {
+                self.paths.reach(Path::NodeRemoved);
+                self.retire(number);
+            }
         }
         if self.cues_views {
             self.cue(0, Cue::ViewChanged(number));
         }
+        Ok(())
     }
 
     fn carry_out(&mut self, life: Life, from: Address, effect: Effect) -> Checked {
@@ -194,7 +223,7 @@ impl Cluster {
             }
             Effect::Post(post) => self.post(life, from, post)?,
             Effect::Sink(job) => self.start_sink(life, from, job),
-            Effect::Show(sight) => self.show(life.node, sight),
+            Effect::Show(sight) => self.show(life, sight)?,
             Effect::Damaged(what) => self.found_damage(life.node, &what)?,
         }
         Ok(())

@@ -16,6 +16,7 @@ mod sink;
 mod source;
 
 use std::collections::{BTreeMap, VecDeque};
+use std::time::Duration;
 
 use quayside_core::connector::SourceJob;
 use quayside_core::disk::Ticket;
@@ -68,9 +69,18 @@ pub enum Cue {
 
 enum Happening {
     Boot(usize),
+    /// The two last steps of a node that was told to stop.
+    Farewell(Life),
+    Exit(Life),
     Run(Life, Address),
     Timer(Life, Address),
-    Arrival { from: usize, sender: StoreId, to: usize, sent_us: u64, frame: Frame },
+    Arrival {
+        from: usize,
+        sender: StoreId,
+        to: usize,
+        sent_us: u64,
+        frame: Frame,
+    },
     Written(Life),
     Read(Life, Scan, Ticket),
     Source(Life, Address, String, SourceJob),
@@ -97,7 +107,13 @@ pub struct Cluster {
     pub disk_was_low: bool,
     /// A fault may have made a running node seem gone.
     pub touch_was_lost: bool,
+    /// Those that were told to stop.
+    pub stopped: Vec<Life>,
     pub cues_views: bool,
+    /// The most processor time that placement took in one run. It is no part of the trace.
+    pub longest_plan: Duration,
+    /// By table: how long a parser computes for one batch.
+    parse_us: BTreeMap<String, u64>,
     agenda: Agenda<Happening>,
     /// Machines that run before any time passes.
     runnable: VecDeque<(Life, Address)>,
@@ -118,8 +134,9 @@ impl Cluster {
         let mut rng = Rng::seed_from_u64(scenario.seed);
         let limits = scenario.limits.limits(&mut rng);
         let founders = scenario.nodes.min(FOUNDERS_MAX);
-        let nodes: Vec<_> =
-            (0..scenario.all_nodes()).map(|node| Node::new(node, founders, &mut rng)).collect();
+        let nodes: Vec<_> = (0..scenario.all_nodes())
+            .map(|node| Node::new(node, founders, scenario.zones, &mut rng))
+            .collect();
         let mut cluster = Cluster {
             network: Network::new(nodes.len(), micros(scenario.network_latency)),
             rng,
@@ -134,7 +151,10 @@ impl Cluster {
             trace: 0,
             disk_was_low: false,
             touch_was_lost: false,
+            stopped: Vec::new(),
             cues_views: false,
+            longest_plan: Duration::ZERO,
+            parse_us: scenario.all_streams().map(|load| (load.name, micros(load.parse_time))).collect(),
             endpoints: Endpoints::default(),
             agenda: Agenda::new(),
             runnable: VecDeque::new(),
@@ -194,6 +214,9 @@ impl Cluster {
             }
             match self.agenda.pop().expect("the next poll is always on the agenda") {
                 Happening::Boot(node) => self.boot(node)?,
+                Happening::Farewell(life) => self.say_farewell(life),
+                Happening::Exit(life) if self.life(life.node) == Some(life) => self.kill(life.node),
+                Happening::Exit(_) => {}
                 Happening::Run(life, address) => self.run_machine(life, address)?,
                 Happening::Timer(life, address) => self.ring(life, address),
                 Happening::Arrival { from, sender, to, sent_us, frame } => {

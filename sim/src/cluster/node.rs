@@ -1,13 +1,17 @@
 //! A node's life: starting, stopping, and what ails it.
 
 use std::collections::{BTreeMap, VecDeque};
+use std::sync::Arc;
 
 use quayside_amqp::View;
 use quayside_core::boot::{self, Settings};
+use quayside_core::catalog::ZONE;
 use quayside_core::disk::{DiskJob, WriteBatch};
-use quayside_core::{Address, Event, GroupId, StoreId};
+use quayside_core::peers::Peers;
+use quayside_core::{Address, Event, GroupId, Spawn, StoreId};
 use quayside_storage::{Error, Store};
 use rand::RngExt;
+use rand::seq::IteratorRandom;
 
 use super::clock::Clock;
 use super::{Cluster, Failing, Happening, Life, SimEngine, Slot};
@@ -17,11 +21,17 @@ use crate::scenario::node_name;
 use crate::timeline::Lead;
 use crate::{Checked, MS, Rng, SECOND};
 
+const CORES: u32 = 8;
+/// As long as the binary waits for its work to be handed over.
+const HANDOVER_US: u64 = 10 * SECOND;
+
 /// The sum of the faults on one node now.
 #[derive(Clone, Copy, Default)]
 pub struct Ailments {
     pub down: bool,
     pub paused: bool,
+    /// It is told to stop, and then stays down.
+    pub stopped: bool,
     /// Clients keep away from it, and its work need not finish.
     pub given_up: bool,
     pub delay_us: u64,
@@ -49,8 +59,14 @@ pub struct Node {
     /// A fault has harmed that store, whether or not the node has noticed.
     pub damaged: bool,
     pub installed: bool,
+    /// It has left the cluster for good.
+    pub retired: bool,
+    pub zone: usize,
+    /// By its parsers, since the start.
+    pub computed_us: u64,
     /// What its present process shows its clients.
     pub view: View,
+    pub peers: Arc<Peers>,
     /// When that process first knew itself to be in the cluster.
     pub joined_us: Option<u64>,
     pub(super) process: Option<Process>,
@@ -71,7 +87,7 @@ pub(super) struct Process {
 }
 
 impl Node {
-    pub(super) fn new(node: usize, founders: usize, rng: &mut Rng) -> Node {
+    pub(super) fn new(node: usize, founders: usize, zones: usize, rng: &mut Rng) -> Node {
         Node {
             name: node_name(node),
             ailments: Ailments::default(),
@@ -79,7 +95,11 @@ impl Node {
             store: None,
             damaged: false,
             installed: false,
+            retired: false,
+            zone: node % zones,
+            computed_us: 0,
             view: View::default(),
+            peers: Arc::default(),
             joined_us: None,
             process: None,
             clock: Clock::starting_at(rng.random_range(0..1000 * SECOND)),
@@ -96,6 +116,10 @@ impl Node {
     /// Its store and its boot, while it runs.
     pub fn identity(&self) -> Option<(StoreId, u64)> {
         self.process.as_ref().map(|process| (process.id, process.boot))
+    }
+
+    pub fn machines(&self) -> impl Iterator<Item = &Spawn> {
+        self.process.iter().flat_map(|process| process.slots.values()).map(|slot| &slot.spawn)
     }
 
     pub fn group(&self, group: GroupId) -> Option<&Slot> {
@@ -119,9 +143,40 @@ impl Cluster {
     }
 
     pub fn add_node(&mut self) {
-        if let Some(node) = self.nodes.iter().position(|node| !node.installed) {
+        if let Some(node) = self.nodes.iter().position(|node| !node.installed && !node.retired) {
+            if self.nodes.iter().any(|node| node.retired) {
+                self.nodes[node].seeds = self.installed_names();
+            }
             self.nodes[node].installed = true;
             self.boot_soon(node, 10 * MS);
+        }
+    }
+
+    fn installed_names(&self) -> Vec<String> {
+        self.nodes.iter().filter(|node| node.installed).map(|node| node.name.clone()).collect()
+    }
+
+    /// Takes a node away for good, with its disk.
+    pub fn retire(&mut self, number: usize) {
+        self.replace_disk(number, false);
+        (self.nodes[number].installed, self.nodes[number].retired) = (false, true);
+    }
+
+    pub(super) fn say_farewell(&mut self, life: Life) {
+        self.tell(life, Address::Liveness, Event::Left);
+        self.agenda.after(10 * MS, Happening::Exit(life));
+    }
+
+    /// Of one of the node's instances, if it has any.
+    pub fn panic(&mut self, node: usize) {
+        let (Some(life), Some(process)) = (self.life(node), &mut self.nodes[node].process) else { return };
+        let instances = process.slots.iter().filter(|(_, slot)| slot.spawn.is_instance());
+        if let Some(address @ Address::Client(client)) =
+            instances.map(|(&address, _)| address).choose(&mut self.rng)
+        {
+            process.slots.remove(&address);
+            self.paths.reach(Path::InstancePanicked);
+            self.tell(life, Address::Supervisor, Event::Panicked(client));
         }
     }
 
@@ -132,7 +187,7 @@ impl Cluster {
 
     pub(super) fn boot(&mut self, number: usize) -> Checked {
         let node = &mut self.nodes[number];
-        if node.process.is_some() || node.ailments.down || !node.installed {
+        if node.process.is_some() || node.ailments.down || node.ailments.stopped || !node.installed {
             return Ok(());
         }
         node.engine.fail(node.ailments.disk_full.then_some(Failing::Write));
@@ -140,6 +195,8 @@ impl Cluster {
             read_traits: quayside_amqp::fields::read_traits,
             name: node.name.clone(),
             address: node.name.clone(),
+            labels: [(ZONE.into(), node.zone.to_string())].into(),
+            cores: CORES,
             seeds: node.seeds.clone(),
             may_found: node.may_found,
             new_store: self.rng.random::<u64>() | 1,
@@ -203,8 +260,7 @@ impl Cluster {
         self.kill(number);
         if traceless {
             // With no seed that remembers the cluster, an empty node has no way to know that it is not the first.
-            let others = self.nodes.iter().filter(|node| node.installed).map(|node| node.name.clone());
-            self.nodes[number].seeds = others.collect();
+            self.nodes[number].seeds = self.installed_names();
         }
         let node = &mut self.nodes[number];
         (node.engine, node.store, node.damaged, node.may_found) =
@@ -224,6 +280,11 @@ impl Cluster {
         let Some(life) = self.life(number) else { return self.boot_soon(number, 10 * MS) };
         if ailments.down {
             return self.kill(number);
+        }
+        if ailments.stopped && !before.stopped {
+            self.stopped.push(life);
+            self.tell(life, Address::Liveness, Event::Leave);
+            self.agenda.after(HANDOVER_US, Happening::Farewell(life));
         }
         if before.disk_low != ailments.disk_low {
             self.tell(life, Address::Liveness, Event::DiskLow(ailments.disk_low));

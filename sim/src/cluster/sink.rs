@@ -41,6 +41,7 @@ struct Job {
     stepped_us: Option<u64>,
     blocked_us: u64,
     timed_out: bool,
+    computed_us: u64,
 }
 
 impl Sink {
@@ -63,12 +64,27 @@ impl Cluster {
             self.paths.reach_if(Path::BatchInEarlierSink, earlier);
         }
         let (database, task, work) = ((job.sink.table, job.sink.url), job.work, Work::default());
-        let job =
-            Job { life, address, database, task, work, stepped_us: None, blocked_us: 0, timed_out: false };
+        let mut job = Job {
+            life,
+            address,
+            database,
+            task,
+            work,
+            stepped_us: None,
+            blocked_us: 0,
+            timed_out: false,
+            computed_us: 0,
+        };
         self.paths.reach_if(Path::BatchBegun, matches!(job.task, SinkWork::Land { .. }));
         self.sink.started += 1;
         self.sink.rules += u64::from(self.sink.rules_change);
-        self.step_later(self.sink.started, job, self.sink_step_us);
+        let usual_us = self.parse_us[&job.database.0] * u64::from(matches!(job.task, SinkWork::Land { .. }));
+        job.computed_us = usual_us - usual_us / 10 + self.rng.random_range(0..=usual_us / 5);
+        self.nodes[life.node].computed_us += job.computed_us;
+        let delay_us =
+            job.computed_us + self.about(self.sink_step_us + self.nodes[life.node].ailments.sink_delay_us);
+        self.sink.jobs.insert(self.sink.started, job);
+        self.agenda.after(delay_us, Happening::SinkStep(self.sink.started));
     }
 
     fn step_later(&mut self, id: u64, job: Job, usual_us: u64) {
@@ -140,6 +156,7 @@ impl Cluster {
 
     fn finish_sink(&mut self, id: u64, job: Job, reply: SinkReply) {
         self.sink.databases.entry(job.database).or_default().release(id);
+        self.tell(job.life, job.address, Event::Computed(job.computed_us));
         self.tell(job.life, job.address, Event::Sink(reply));
     }
 }

@@ -69,6 +69,13 @@ pub enum Kind {
     SetReplicas,
     MoveSink,
     Join,
+    Stop,
+    Drain,
+    Remove,
+    Lose,
+    Panic,
+    StopItems,
+    SetInstances,
 }
 
 impl Kind {
@@ -84,13 +91,13 @@ impl Kind {
 
     pub(super) fn takes_nodes(self) -> bool {
         use Kind::*;
-        !matches!(self, ChangeRules | ChangeFile | SetReplicas | MoveSink | Join)
+        !matches!(self, ChangeRules | ChangeFile | SetReplicas | MoveSink | Join | StopItems | SetInstances)
     }
 
     /// Whether all nodes at once would make no sense.
     pub(super) fn needs_nodes(self) -> bool {
-        matches!(self, Kind::Partition | Kind::Deaf | Kind::Mute | Kind::CutLink | Kind::Flap)
-            || self.loses_data()
+        use Kind::*;
+        matches!(self, Partition | Deaf | Mute | CutLink | Flap | Drain | Remove) || self.loses_data()
     }
 
     /// Whether it does nothing unless it lasts.
@@ -99,12 +106,22 @@ impl Kind {
         !self.loses_data()
             && !matches!(
                 self,
-                BreakConnections | Crash | PowerCut | ChangeFile | SetReplicas | MoveSink | Join
+                BreakConnections
+                    | Crash
+                    | PowerCut
+                    | ChangeFile
+                    | SetReplicas
+                    | MoveSink
+                    | Join
+                    | Stop
+                    | Remove
+                    | Panic
+                    | SetInstances
             )
     }
 
     pub(crate) fn loses_data(self) -> bool {
-        matches!(self, Kind::LostTail | Kind::BitRot | Kind::Wipe)
+        matches!(self, Kind::LostTail | Kind::BitRot | Kind::Wipe | Kind::Lose)
     }
 }
 

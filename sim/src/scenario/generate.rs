@@ -17,7 +17,7 @@ use crate::paths::Path;
 
 const NODES_MAX: usize = 7;
 /// Too brief for a fault at a random time to hit.
-const MOMENTS: [Path; 12] = [
+const MOMENTS: [Path; 15] = [
     Path::Voted,
     Path::LeaderChanged,
     Path::LeaderHandedOver,
@@ -30,15 +30,21 @@ const MOMENTS: [Path; 12] = [
     Path::MessageChunked,
     Path::BatchBegun,
     Path::BatchCommitted,
+    Path::ReplicaMoveBegun,
+    Path::InstanceMoved,
+    Path::InstanceAdded,
 ];
 
-const AMBUSHES: [(Kind, Path); 6] = [
+const AMBUSHES: [(Kind, Path); 8] = [
     (Kind::Pause, Path::BatchBegun),
     (Kind::Partition, Path::BatchBegun),
     (Kind::Crash, Path::BatchCommitted),
     (Kind::Partition, Path::VoterAdded),
     (Kind::PowerCut, Path::VoterAdded),
     (Kind::LowDisk, Path::MessageChunked),
+    // A plan is first seen on the node that made it.
+    (Kind::Crash, Path::ReplicaMoveBegun),
+    (Kind::Partition, Path::InstanceMoved),
 ];
 
 pub(crate) fn pick<T: Copy>(rng: &mut Rng, choices: &[T]) -> T {
@@ -54,6 +60,9 @@ fn millis(rng: &mut Rng, least: u64, most: u64) -> Duration {
 impl Scenario {
     pub fn from_seed(seed: u64) -> Scenario {
         let rng = &mut Rng::seed_from_u64(!seed);
+        if seed % 200 == 100 {
+            return Scenario::steady(seed, rng);
+        }
         let (queues, streams) = pick(rng, &[(1, 0), (1, 0), (0, 1), (0, 1), (1, 1), (1, 1), (2, 1), (1, 2)]);
         let mut scenario = Scenario {
             title: format!("Seed {seed}"),
@@ -84,6 +93,9 @@ impl Scenario {
             if kind != Kind::Join || nodes < NODES_MAX {
                 scenario.faults.push(fault(kind, at, nodes, rng));
             }
+        }
+        if rng.random() {
+            scenario.make_restless(rng);
         }
         if rng.random_ratio(1, 3) {
             scenario.add_ambushes(rng);
@@ -138,7 +150,10 @@ impl Scenario {
                 nodes: vec![THERE.into()],
                 ..Fault::new(kind, at, lasts)
             });
-            if when == Path::VoterAdded {
+            if matches!(when, Path::ReplicaMoveBegun | Path::InstanceMoved) {
+                let nodes = vec![node_name(rng.random_range(0..self.nodes))];
+                self.faults.push(Fault { nodes, ..Fault::new(Kind::Drain, at, millis(rng, 500, 8000)) });
+            } else if when == Path::VoterAdded {
                 let replicas = Some(rng.random_range(1..=4));
                 self.faults.push(Fault { replicas, ..Fault::new(Kind::SetReplicas, at, Duration::ZERO) });
             }
@@ -149,6 +164,7 @@ impl Scenario {
         let outage = Duration::from_secs(rng.random_range(2 * 3600..3 * 3600));
         self.faults.push(Fault::new(Kind::SinkDown, self.duration / 2, outage));
         self.duration += outage;
+        self.settings.check_s = None;
     }
 }
 
@@ -183,7 +199,7 @@ fn stream(number: u32, rng: &mut Rng) -> StreamLoad {
         file_records: batch_records as u64 * pick(rng, &[2, 8, 24]),
         batch_records,
         sqlite: rng.random_ratio(1, 5),
-        purges: 0,
+        ..StreamLoad::default()
     }
 }
 
@@ -192,7 +208,7 @@ fn fault(kind: Kind, at: Duration, nodes: usize, rng: &mut Rng) -> Fault {
     if kind.takes_nodes() && (kind.needs_nodes() || rng.random_ratio(3, 4)) {
         let count = match kind {
             Kind::CutLink => 2,
-            _ if kind.loses_data() || rng.random_ratio(2, 3) => 1,
+            _ if kind.loses_data() || kind == Kind::Remove || rng.random_ratio(2, 3) => 1,
             _ => rng.random_range(1..=nodes),
         };
         fault.nodes = (0..nodes).map(node_name).collect();

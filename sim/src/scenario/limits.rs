@@ -25,6 +25,7 @@ impl Sizes {
             checkpoint_bytes: size(7, 13) as u64,
             retain_bytes: size(6, 14) as u64,
             read_bytes: size(8, 13),
+            move_bytes: size(12, 16),
             page_spans: size(1, 5),
             window_bytes: size(8, 14),
             credit_bytes: size(7, 14) as u64,

@@ -5,10 +5,12 @@ mod app;
 mod fault;
 mod generate;
 mod limits;
+mod placement;
 mod read;
 
 use std::time::Duration;
 
+use quayside_protocol::v1::{ClusterSettings, Supervision};
 use serde::{Deserialize, Serialize};
 
 pub use self::amqp::AmqpLoad;
@@ -42,6 +44,13 @@ pub struct Scenario {
     pub broken_minority: bool,
     /// Whether environments, tokens and the messaging switch are changed all the while.
     pub administrator: bool,
+    /// The nodes take turns to be in each of this many.
+    pub zones: usize,
+    /// Whether files come at even times and are all alike. Without faults, placement must then come to rest.
+    pub steady: bool,
+    /// In a steady run: how far above the mean the busiest node may end.
+    pub busiest_percent: Option<u32>,
+    pub settings: ClusterSettings,
     #[serde(rename = "queue", skip_serializing_if = "Vec::is_empty")]
     pub queues: Vec<QueueLoad>,
     #[serde(rename = "stream", skip_serializing_if = "Vec::is_empty")]
@@ -90,6 +99,14 @@ pub struct StreamLoad {
     pub sqlite: bool,
     /// How often its queue is purged.
     pub purges: u64,
+    pub connectors: u32,
+    /// How long a parser computes for one batch.
+    #[serde(with = "humantime_serde")]
+    pub parse_time: Duration,
+    /// Makes this many streams. From one to the next, `parse_time` falls as the square root of their number rises.
+    pub copies: u32,
+    /// Of both its connector and its parser.
+    pub supervision: Supervision,
 }
 
 impl Default for Scenario {
@@ -106,6 +123,10 @@ impl Default for Scenario {
             busy_percent: 0,
             broken_minority: false,
             administrator: false,
+            zones: 1,
+            steady: false,
+            busiest_percent: None,
+            settings: ClusterSettings::default(),
             apps: Vec::new(),
             amqp: None,
             queues: Vec::new(),
@@ -146,11 +167,27 @@ impl Default for StreamLoad {
             batch_records: 100,
             sqlite: false,
             purges: 0,
+            connectors: 1,
+            parse_time: Duration::ZERO,
+            copies: 1,
+            supervision: Supervision::default(),
         }
     }
 }
 
 impl Scenario {
+    /// With each copy on its own.
+    pub(crate) fn all_streams(&self) -> impl Iterator<Item = StreamLoad> {
+        self.streams.iter().flat_map(|load| {
+            (1..=load.copies).map(|copy| StreamLoad {
+                name: if load.copies > 1 { format!("{}{copy}", load.name) } else { load.name.clone() },
+                parse_time: load.parse_time.div_f64(f64::from(copy).sqrt()),
+                copies: 1,
+                ..load.clone()
+            })
+        })
+    }
+
     /// With those that join later.
     pub fn all_nodes(&self) -> usize {
         self.nodes + self.faults.iter().filter(|fault| fault.kind == Kind::Join).count()

@@ -4,7 +4,8 @@ use std::collections::BTreeSet;
 use std::ops::RangeInclusive;
 use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
+use quayside_core::catalog::{ZONE, settings};
 
 use super::{AmqpLoad, Fault, Kind, LEADER, QueueLoad, Scenario, StreamLoad, THERE, node_named};
 
@@ -43,9 +44,14 @@ impl Scenario {
         within("sink_latency", self.sink_latency, latencies.clone())?;
         within("fsync_latency", self.fsync_latency, latencies)?;
         within("busy_percent", self.busy_percent, 0..=100)?;
+        within("zones", self.zones, 1..=500)?;
+        settings::patched(Default::default(), self.settings).map_err(|refusal| anyhow!(refusal.message))?;
+        ensure!(self.steady || self.busiest_percent.is_none(), "`busiest_percent` needs `steady = true`");
+        self.streams.iter().try_for_each(|stream| within("copies", stream.copies, 1..=10_000))?;
+        let streams: Vec<_> = self.all_streams().collect();
         let mut names: BTreeSet<&str> = self.amqp.iter().flat_map(|_| AmqpLoad::QUEUES).collect();
         let queues = self.queues.iter().map(|it| &it.name).chain(self.apps.iter().map(|it| &it.queue.name));
-        for name in queues.chain(self.streams.iter().map(|it| &it.name)) {
+        for name in queues.chain(streams.iter().map(|it| &it.name)) {
             ensure!(!name.is_empty(), "a queue or stream has an empty `name`");
             ensure!(names.insert(name), "two queues or streams are named \"{name}\"");
         }
@@ -119,7 +125,10 @@ fn validate_queue(queue: &QueueLoad) -> Result<()> {
 fn validate_stream(stream: &StreamLoad) -> Result<()> {
     within("replicas", stream.replicas, 1..=9)?;
     within("purges", stream.purges, 0..=100_000)?;
-    within("parsers", stream.parsers, 1..=64)?;
+    within("parsers", stream.parsers, 0..=64)?;
+    within("connectors", stream.connectors, 0..=64)?;
+    within("parse_time", stream.parse_time, Duration::ZERO..=Duration::from_secs(10))?;
+    ensure!(stream.supervision.labels.keys().all(|key| key == ZONE), "the nodes have no label but `zone`");
     within("files", stream.files, 1..=100_000)?;
     within("file_records", stream.file_records, 1..=10_000_000)?;
     within("batch_records", stream.batch_records, 1..=1_000_000)

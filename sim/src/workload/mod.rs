@@ -9,6 +9,7 @@ mod publisher;
 mod queue;
 mod stream;
 mod tenancy;
+mod warden;
 
 use quayside_core::catalog::DEFAULT_ENV;
 use quayside_core::group::Service;
@@ -61,10 +62,11 @@ pub trait Workload {
 pub fn all(scenario: &Scenario) -> Vec<Box<dyn Workload>> {
     let mut all: Vec<Box<dyn Workload>> = vec![Box::new(operator::Operator::new(scenario))];
     all.extend(scenario.queues.iter().map(|load| Box::new(queue::Queue::new(load)) as _));
-    all.extend(scenario.streams.iter().map(|load| Box::new(stream::Stream::new(load)) as _));
+    all.extend(scenario.all_streams().map(|load| Box::new(stream::Stream::new(load, scenario.steady)) as _));
     all.extend(scenario.apps.iter().map(|load| Box::new(app::App::new(load, scenario)) as _));
     all.extend(scenario.amqp.iter().map(|load| Box::new(amqp::Amqp::new(load, scenario)) as _));
     all.extend(scenario.administrator.then(|| Box::new(tenancy::Tenancy::default()) as _));
+    all.push(Box::new(warden::Warden::new(scenario)));
     all
 }
 
@@ -182,8 +184,8 @@ fn backlog(name: &str, cluster: &Cluster) -> Option<String> {
         Some(it) if it.open_runs == 0 && it.messages + it.records.unwrap_or_default().failed == it.failed => {
             None
         }
-        Some(QueueStatus { messages, ready, delayed, unacked, open_runs, problems, .. }) => Some(format!(
-            "{name} has {messages} messages, {ready} ready, {delayed} delayed, {unacked} unacked, {open_runs} open runs, problems {problems:?}"
+        Some(QueueStatus { messages, ready, delayed, unacked, open_runs, reports, .. }) => Some(format!(
+            "{name} has {messages} messages, {ready} ready, {delayed} delayed, {unacked} unacked, {open_runs} open runs, reports {reports:?}"
         )),
     }
 }

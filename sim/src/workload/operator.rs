@@ -1,4 +1,4 @@
-//! Declares the queues and streams, and later changes their replicas and databases.
+//! Declares the queues and streams, and later changes their replicas, instances and databases.
 
 use quayside_core::catalog::DEFAULT_ENV;
 use quayside_core::router::{Notice, Request};
@@ -37,9 +37,15 @@ fn stream_spec(load: &StreamLoad) -> StreamSpec {
         name: load.name.clone(),
         connector: Some(ConnectorSpec {
             source: Some(Source::Directory(directory)),
+            instances: load.connectors,
+            supervision: Some(load.supervision.clone()),
             ..ConnectorSpec::default()
         }),
-        parser: Some(ParserSpec { instances: load.parsers, ..ParserSpec::default() }),
+        parser: Some(ParserSpec {
+            instances: load.parsers,
+            supervision: Some(load.supervision.clone()),
+            ..ParserSpec::default()
+        }),
         sink: Some(SinkSpec { url: url.into(), table: load.name.clone(), ..SinkSpec::default() }),
         replicas: load.replicas,
         failed_max: u64::MAX,
@@ -58,7 +64,7 @@ impl Operator {
         let wanted = ApplyRequest {
             env: DEFAULT_ENV.into(),
             queues: queues.collect(),
-            streams: scenario.streams.iter().map(stream_spec).collect(),
+            streams: scenario.all_streams().map(|load| stream_spec(&load)).collect(),
             ..ApplyRequest::default()
         };
         Operator { wanted, connection: None, version: 1, sent: 0, confirmed: 0 }
@@ -117,6 +123,12 @@ impl Workload for Operator {
             (Kind::SetReplicas, Some(replicas)) => {
                 self.wanted.queues.iter_mut().for_each(|queue| queue.replicas = replicas);
                 self.wanted.streams.iter_mut().for_each(|stream| stream.replicas = replicas);
+            }
+            (Kind::SetInstances, _) => {
+                for stream in &mut self.wanted.streams {
+                    stream.connector.get_or_insert_default().instances = port.cluster.rng.random_range(1..=3);
+                    stream.parser.get_or_insert_default().instances = port.cluster.rng.random_range(1..=4);
+                }
             }
             (Kind::MoveSink, _) => {
                 for sink in self.wanted.streams.iter_mut().flat_map(|stream| &mut stream.sink) {

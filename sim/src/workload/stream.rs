@@ -26,14 +26,15 @@ const PURGE: usize = usize::MAX;
 
 pub struct Stream {
     load: StreamLoad,
+    steady: bool,
     next_record: u64,
     withdrawn: BTreeSet<u64>,
     audit: Audit,
 }
 
 impl Stream {
-    pub fn new(load: &StreamLoad) -> Stream {
-        Stream { load: load.clone(), next_record: 0, withdrawn: BTreeSet::new(), audit: Audit::default() }
+    pub fn new(load: StreamLoad, steady: bool) -> Stream {
+        Stream { load, steady, next_record: 0, withdrawn: BTreeSet::new(), audit: Audit::default() }
     }
 
     fn folder<'a>(&self, cluster: &'a mut Cluster) -> &'a mut Folder {
@@ -70,15 +71,23 @@ impl Workload for Stream {
         self.folder(port.cluster);
         let batch_bytes = size_of::<u64>() * self.load.batch_records + BATCH_HEADER_BYTES;
         port.cluster.watch.body_bytes.insert(self.load.name.clone(), batch_bytes);
+        let pause_us = port.end_us / self.load.files;
+        let first_us = port.cluster.rng.random_range(0..=pause_us);
         for token in (0..self.load.files as usize).chain((0..self.load.purges).map(|_| PURGE)) {
-            let at_us = port.cluster.rng.random_range(0..port.end_us);
+            let is_timed = self.steady && token != PURGE;
+            let at_us = if is_timed {
+                first_us + token as u64 * pause_us
+            } else {
+                port.cluster.rng.random_range(0..port.end_us)
+            };
             port.wake_after(at_us, token);
         }
     }
 
     fn wake(&mut self, token: usize, port: &mut Port) -> Checked {
         if token != PURGE {
-            self.append(&format!("{token}.csv"), 0..self.load.file_records + 1, port.cluster);
+            let fewest = if self.steady { self.load.file_records } else { 0 };
+            self.append(&format!("{token}.csv"), fewest..self.load.file_records + 1, port.cluster);
         } else if let Some(connection) =
             group_of(&self.load.name, port.cluster).and_then(|group| port.connect(group))
         {

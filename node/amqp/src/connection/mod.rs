@@ -109,6 +109,7 @@ impl Connection {
             Stage::Closing | Stage::HungUp => false,
             // A node that has been away would route by old bindings, and confirm what reached no queue.
             Stage::Open if self.port.view.catalog.revision < self.port.view.announced => false,
+            Stage::Open if self.port.view.leaving => false,
             Stage::Open => !self.blocked && self.held_bytes() < HELD_BYTES_MAX && self.port.output.is_read(),
             _ => true,
         }
@@ -212,6 +213,10 @@ impl Connection {
         }
         while let Some(number) = self.touched.pop_first() {
             self.channels.get_mut(&number).into_iter().for_each(|channel| channel.flush(&mut self.port));
+        }
+        // Each publish that was read is confirmed first, so the client has none whose fate it does not know.
+        if self.port.view.leaving && self.is_open() && self.held_bytes() == 0 {
+            self.conclude(Err(Code::ConnectionForced.because("this node is stopping; connect to another")));
         }
         let own_ms = self.keep_time();
         let waits = self.waiting.iter().filter_map(|number| self.channels.get(number)?.deadline_ms());

@@ -2,10 +2,10 @@
 
 use std::collections::BTreeSet;
 
-use quayside_protocol::internal::{Declare, QueueRecord, Reason, Refusal, StreamRecord};
+use quayside_protocol::internal::{Declare, Mode, QueueRecord, Reason, Refusal, Role, StreamRecord};
 use quayside_protocol::v1::{QueueSpec, SinkSpec, StreamSpec};
 
-use super::{Catalog, tenants};
+use super::{Catalog, items, tenants};
 use crate::queue::rules::CLASSIC;
 use crate::refusal;
 
@@ -31,6 +31,7 @@ impl Catalog {
         };
         let streams = request.streams.iter().map(|spec| (of_stream(spec), Some(spec)));
         let (mut names, mut changed, mut next_group) = (BTreeSet::new(), Vec::new(), self.next_group);
+        let mut with_tags = self.clone();
         for (spec, stream) in queues.chain(streams) {
             let name = spec.name.clone();
             if !names.insert(name.clone()) {
@@ -52,6 +53,9 @@ impl Catalog {
                 let location = declare.sink_locations.get(&name).map_or("", String::as_str);
                 let stream = queue.stream.get_or_insert_default();
                 update_stream(stream, spec, location, request.forget_earlier_sinks).map_err(invalid)?;
+                for role in items::OF_A_STREAM {
+                    with_tags.update_item(old, &mut queue, role)?;
+                }
             }
             if old != Some(&queue) {
                 changed.push(queue);
@@ -59,9 +63,55 @@ impl Catalog {
         }
         let revision = self.revision + u64::from(!changed.is_empty());
         changed.into_iter().for_each(|queue| self.put(queue));
-        self.revision = revision;
+        (self.revision, self.tags) = (revision, with_tags.tags);
         Ok(())
     }
+
+    /// Only a change of the declared tags counts, so that a file leaves alone what was tagged or untagged by hand.
+    fn update_item(
+        &mut self,
+        old: Option<&QueueRecord>,
+        queue: &mut QueueRecord,
+        role: Role,
+    ) -> Result<(), Refusal> {
+        let old = old.filter(|old| items::item(old, role).is_some());
+        let (were, are) =
+            (old.map(|old| declared_tags(old, role)).unwrap_or_default(), declared_tags(queue, role));
+        let (env, autostart) = (queue.env.clone(), items::autostarts(queue, role));
+        let (autoscale, was_restored) = (items::supervision(queue, role).autoscale, is_restored(queue));
+        let item = items::item_mut(queue, role);
+        match old {
+            None if was_restored => item.set_mode(Mode::Restored),
+            None => item.set_mode(if autostart { Mode::Run } else { Mode::NeverStarted }),
+            Some(_) if autostart && matches!(item.mode(), Mode::NeverStarted | Mode::StoppedByOutage) => {
+                item.set_mode(Mode::Run);
+            }
+            // Its nodes may have restarted since it was placed, which from now on would stop it.
+            Some(old) if !autostart && items::autostarts(old, role) => item.instances.clear(),
+            Some(_) => {}
+        }
+        item.scaled = if autoscale { item.scaled } else { 0 };
+        were.difference(&are).for_each(|tag| items::set_tag(item, tag, false));
+        for tag in are.difference(&were) {
+            if self.tag(&env, tag).is_none() {
+                self.create_tag(&env, tag)?;
+            }
+            self.need_active_tag(&env, tag)?;
+            items::set_tag(item, tag, true);
+        }
+        Ok(())
+    }
+}
+
+fn is_restored(queue: &QueueRecord) -> bool {
+    items::OF_A_STREAM
+        .iter()
+        .any(|&role| items::item(queue, role).is_some_and(|it| it.mode() == Mode::Restored))
+}
+
+fn declared_tags(queue: &QueueRecord, role: Role) -> BTreeSet<String> {
+    let of_stream = queue.stream.iter().flat_map(|stream| &stream.spec).flat_map(|spec| &spec.tags);
+    of_stream.chain(&items::supervision(queue, role).tags).cloned().collect()
 }
 
 fn invalid(message: String) -> Refusal {

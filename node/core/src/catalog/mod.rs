@@ -1,8 +1,13 @@
 //! The replicated record of what exists and where it should run.
 
 mod declare;
+pub mod items;
+mod membership;
+mod recovery;
 mod routing;
 mod service;
+pub mod settings;
+mod tags;
 pub mod tenants;
 mod wiring;
 
@@ -12,19 +17,20 @@ use std::sync::{Arc, LazyLock};
 use imbl::OrdMap;
 use imbl::ordmap::DiffItem;
 use quayside_protocol::internal::{
-    CatalogImage, Founding, Intent, Member, NodeRecord, Plan, QueueRecord, Reason, Refusal, Remove, Settled,
-    Tenants, Usage, Wire, catalog_command::Change,
+    CatalogImage, Founding, Intent, Member, Membership, NodeRecord, Plan, QueueRecord, Reason, Refusal,
+    Remove, Settled, Tags, Tenants, Usage, Wire, catalog_command::Change,
 };
+use quayside_protocol::v1::{ClusterSettings, Move};
 use serde::{Deserialize, Serialize};
 
 pub use self::declare::{DEFAULT_ENV, is_on_one_node};
+pub use self::membership::{Remains, ZONE};
+pub(crate) use self::recovery::LEAP;
 pub use self::service::CatalogService;
 pub use self::wiring::{EXCHANGE_TYPES, RESERVED_PREFIX, Wiring, describe_wire};
 use crate::encoded::Encoded;
+use crate::queue::rules;
 use crate::{CATALOG, GroupId, StoreId, refusal, usage};
-
-/// More would slow each change down, and add little.
-const VOTERS_MAX: usize = 5;
 
 /// Its copies share their structure, so a copy and a comparison cost only as much as has changed.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -34,8 +40,10 @@ pub struct Catalog {
     /// Rises with each change. 0 on a node that has not received the catalog yet.
     pub revision: u64,
     next_group: GroupId,
-    /// The first ones vote.
+    /// In the order of joining.
     pub nodes: Vec<NodeRecord>,
+    pub membership: Arc<Membership>,
+    /// Rises with each change of those two, or of the settings. A plan holds for one version.
     pub(crate) nodes_version: u64,
     pub tenants: Arc<Tenants>,
     pub queues: OrdMap<GroupId, Arc<QueueRecord>>,
@@ -45,7 +53,12 @@ pub struct Catalog {
     pub past_usage: Arc<BTreeMap<String, Usage>>,
     /// By environment, once it has been changed.
     wirings: OrdMap<String, Wiring>,
+    /// Only those that were set.
+    settings: ClusterSettings,
+    /// By environment.
+    tags: Arc<BTreeMap<String, Tags>>,
     audit_entries: u64,
+    moves: u64,
 }
 
 impl Catalog {
@@ -54,6 +67,7 @@ impl Catalog {
         let mut catalog =
             Catalog { cluster, tenants, revision: 1, next_group: CATALOG + 1, ..Catalog::default() };
         founding.nodes.iter().cloned().for_each(|node| catalog.admit(node));
+        catalog.settle(Settled { group: CATALOG, version: catalog.nodes_version });
         catalog
     }
 
@@ -94,16 +108,10 @@ impl Catalog {
         self.nodes.iter().find(|node| node.name == name)
     }
 
-    /// The members that the catalog's own group should have. A store's id is its replica's.
-    pub fn intent(&self) -> Intent {
-        let mut members = self.nodes.iter().map(|node| Member { replica: node.store, store: node.store });
-        let voters = members.by_ref().take(VOTERS_MAX).collect();
-        Intent { version: self.nodes_version, voters, learners: members.collect() }
-    }
-
     pub fn possible_leaders(&self, group: GroupId) -> Vec<StoreId> {
         if group == CATALOG {
-            return self.nodes.iter().take(VOTERS_MAX).map(|node| node.store).collect();
+            let Membership { voters, earlier_voters, .. } = &*self.membership;
+            return if earlier_voters.is_empty() { voters } else { earlier_voters }.clone();
         }
         let members = self.queues.get(&group).into_iter().flat_map(|queue| members(queue));
         members.map(|member| member.store).collect()
@@ -113,7 +121,18 @@ impl Catalog {
     pub fn change(&mut self, change: Change) -> Result<(), Refusal> {
         match change {
             Change::Declare(declare) => return self.declare(&declare),
-            Change::Plan(plan) => return self.follow(plan),
+            Change::Plan(plan) => return self.follow(plan).map(drop),
+            Change::Steer(steer) => return self.steer(&steer).map(drop),
+            Change::CreateTag(request) => self.create_tag(&request.env, &request.name)?,
+            Change::UpdateTag(request) => self.update_tag(request)?,
+            Change::Settings(patch) => {
+                self.settings = settings::patched(self.settings, patch)?;
+                self.nodes_version += 1;
+            }
+            Change::Drain(store) => self.drain(store)?,
+            Change::Resume(store) => self.resume(store),
+            Change::RemoveNode(store) => self.remove_node(store)?,
+            Change::Recover(recover) => self.recover(recover)?,
             Change::Wire(wire) => return self.wire(wire),
             Change::Settled(settled) => self.settle(settled),
             Change::Remove(remove) => self.remove(remove)?,
@@ -128,6 +147,7 @@ impl Catalog {
                 }
                 tenants::delete_environment(self.tenants_mut(), &name)?;
                 self.wirings.remove(&name);
+                Arc::make_mut(&mut self.tags).remove(&name);
             }
             Change::SetMessaging(it) => {
                 tenants::scope(self.tenants_mut(), &it.env, it.all_envs)?.messaging = it.on
@@ -184,38 +204,35 @@ impl Catalog {
         Ok(())
     }
 
-    /// A node under a known name takes the place of the store that had it.
-    fn admit(&mut self, node: NodeRecord) {
-        tenants::add_first_token(self.tenants_mut(), &node);
-        let is_replaced = |known: &NodeRecord| known.name == node.name || known.store == node.store;
-        let place = self.nodes.iter().position(is_replaced).unwrap_or(self.nodes.len());
-        self.nodes.retain(|known| !is_replaced(known));
-        self.nodes.insert(place, node);
-        self.nodes_version += 1;
-    }
-
-    pub fn follow(&mut self, plan: Plan) -> Result<(), Refusal> {
+    /// Returns the moves that took effect.
+    pub fn follow(&mut self, plan: Plan) -> Result<Vec<Move>, Refusal> {
         if plan.nodes_version != self.nodes_version {
             return Err(refusal(Reason::Outdated, "the nodes have changed since the plan was made"));
         }
         plan.admitted.into_iter().for_each(|node| self.admit(node));
+        plan.lost.into_iter().for_each(|(store, lost)| self.set_lost(store, lost));
         for group in plan.homeless {
             drop(self.remove(Remove { group, usage: None }));
         }
-        for queue in plan.queues {
+        let mut moves = Vec::new();
+        for placed in plan.queues {
+            let queue = placed.queue.unwrap_or_default();
             if self.queues.get(&queue.group).is_some_and(|present| present.revision == queue.revision) {
                 self.put(queue);
+                moves.extend(placed.moves);
             }
         }
         self.revision += 1;
-        Ok(())
+        Ok(moves)
     }
 
     fn settle(&mut self, Settled { group, version }: Settled) {
-        if let Some(queue) = self.queues.get(&group)
+        if group == CATALOG && version == self.nodes_version {
+            Arc::make_mut(&mut self.membership).earlier_voters.clear();
+        } else if let Some(queue) = self.queues.get(&group)
             && queue.intent.as_ref().is_some_and(|intent| intent.version == version)
         {
-            self.put(QueueRecord { leaving: Vec::new(), ..QueueRecord::clone(queue) });
+            self.put(QueueRecord { leaving: Vec::new(), arriving: Vec::new(), ..QueueRecord::clone(queue) });
         }
     }
 }
@@ -239,10 +256,21 @@ pub fn members(queue: &QueueRecord) -> impl Iterator<Item = &Member> {
     queue.intent.iter().flat_map(|intent| intent.voters.iter().chain(&intent.learners)).chain(&queue.leaving)
 }
 
-/// Of its webhook, its connector and its parsers.
-pub fn instance_stores(queue: &QueueRecord) -> impl Iterator<Item = StoreId> {
-    let of_stream = queue.stream.iter().flat_map(|stream| stream.connector.iter().chain(&stream.parsers));
-    of_stream.chain(&queue.webhook).map(|assignment| assignment.store)
+/// The members with which its group starts. The first calls the first election.
+pub(crate) fn first_intent(queue: &QueueRecord) -> Intent {
+    let leader = queue.founders.first().map_or(0, |first| first.store);
+    Intent { version: 1, voters: queue.founders.clone(), learners: Vec::new(), leader }
+}
+
+/// Whether its group has yet to report that it has the members intended.
+pub fn is_moving(queue: &QueueRecord) -> bool {
+    !queue.leaving.is_empty() || !queue.arriving.is_empty()
+}
+
+/// Whether it goes with its node, and so never moves.
+pub fn is_homebound(queue: &QueueRecord) -> bool {
+    is_temporary(queue)
+        && (is_exclusive(queue) || queue.spec.as_ref().is_some_and(|it| rules::replicas(it) == 1))
 }
 
 impl From<Encoded<CatalogImage>> for Catalog {
@@ -257,7 +285,11 @@ impl From<Encoded<CatalogImage>> for Catalog {
             tenants: Arc::new(image.tenants.unwrap_or_default()),
             past_usage: Arc::new(image.past_usage),
             wirings: image.wirings.into_iter().collect(),
+            membership: Arc::new(image.membership.unwrap_or_default()),
+            settings: image.settings.unwrap_or_default(),
+            tags: Arc::new(image.tags),
             audit_entries: image.audit_entries,
+            moves: image.moves,
             ..Catalog::default()
         };
         image.queues.into_iter().for_each(|queue| catalog.insert(queue));
@@ -277,7 +309,11 @@ impl From<Catalog> for Encoded<CatalogImage> {
             queues: catalog.queues.values().map(|queue| QueueRecord::clone(queue)).collect(),
             past_usage: Arc::unwrap_or_clone(catalog.past_usage),
             wirings: catalog.wirings.iter().map(|(env, wiring)| (env.clone(), wiring.into())).collect(),
+            membership: Some(Arc::unwrap_or_clone(catalog.membership)),
+            settings: Some(catalog.settings),
+            tags: Arc::unwrap_or_clone(catalog.tags),
             audit_entries: catalog.audit_entries,
+            moves: catalog.moves,
         })
     }
 }

@@ -1,21 +1,23 @@
-//! The catalog, as a replicated service. The audit log is its rows, so an entry commits with its change.
+//! The catalog, as a replicated service. The audit log and the moves are its rows, so each commits with its change.
 
 use std::sync::Arc;
 
-use prost::Message;
 use quayside_protocol::internal::{
     Answer, Query, Reason, Refusal, catalog_command::Change, command, query::Question,
 };
-use quayside_protocol::v1::AuditEntry;
+use quayside_protocol::v1::{AuditEntry, Move};
+use quayside_storage::Row;
 use quayside_storage::keys::Table;
-use quayside_storage::{Family, Op, Row};
 
 use super::Catalog;
 use crate::disk::{Purpose, Ticket};
 use crate::group::{Applying, Host, Service, decode_rows};
+use crate::journal::{self, Journal};
+use crate::placement::PLACEMENT_CLIENT;
 use crate::{Address, Context, Event, StoreId, refusal};
 
-const AUDIT_ENTRIES_KEPT: u64 = 1_000_000;
+const AUDIT: Journal = Journal { table: Table::Audit, rows_kept: 1_000_000 };
+const MOVES: Journal = Journal { table: Table::Moves, rows_kept: 10_000 };
 
 pub struct CatalogService {
     catalog: Catalog,
@@ -24,19 +26,8 @@ pub struct CatalogService {
 }
 
 impl CatalogService {
-    fn note(&mut self, audit: AuditEntry, entry: &mut Applying) {
-        let number = self.catalog.audit_entries;
-        self.catalog.audit_entries += 1;
-        let audit = AuditEntry { number, time_ms: entry.time_ms, ..audit };
-        entry.ops.push(Op::Put(
-            Family::State,
-            entry.keys.row(Table::Audit, number),
-            audit.encode_to_vec().into(),
-        ));
-        let oldest = number.checked_sub(AUDIT_ENTRIES_KEPT);
-        entry
-            .ops
-            .extend(oldest.map(|oldest| Op::Delete(Family::State, entry.keys.row(Table::Audit, oldest))));
+    pub(crate) fn catalog_mut(&mut self) -> &mut Catalog {
+        &mut self.catalog
     }
 }
 
@@ -71,35 +62,48 @@ impl Service for CatalogService {
             // Applications make and drop temporary queues all the time.
             command.audit.retain(|_| !super::is_temporary(queue));
         }
-        command.change.map_or(Ok(()), |change| self.catalog.change(change))?;
-        command.audit.into_iter().for_each(|audit| self.note(audit, entry));
+        let time_ms = entry.time_ms;
+        match command.change {
+            Some(Change::Plan(plan)) => {
+                for made in self.catalog.follow(plan)? {
+                    MOVES.append(&mut self.catalog.moves, &Move { time_ms, ..made }, entry);
+                }
+            }
+            change => change.map_or(Ok(()), |change| self.catalog.change(change))?,
+        }
+        for audit in command.audit {
+            let audit = AuditEntry { number: self.catalog.audit_entries, time_ms, ..audit };
+            AUDIT.append(&mut self.catalog.audit_entries, &audit, entry);
+        }
         Ok(self.catalog.revision)
     }
 
     fn query(&mut self, from: StoreId, query: Query, host: Host, cx: &mut Context) {
-        let Some(Question::AuditFrom(first)) = query.question else {
-            return host.answer(
-                from,
-                &query,
-                Answer { revision: self.catalog.revision, ..Answer::default() },
-                cx,
-            );
-        };
-        let end = self.catalog.audit_entries;
-        host.read_to_answer(
-            from,
-            query,
-            Table::Audit,
-            first.max(end.saturating_sub(AUDIT_ENTRIES_KEPT))..end,
-            cx,
-        );
+        let Catalog { audit_entries, moves, revision, .. } = self.catalog;
+        match query.question {
+            Some(Question::AuditFrom(first)) => {
+                let numbers = AUDIT.kept(audit_entries);
+                host.read_to_answer(from, query, AUDIT.table, first.max(numbers.start)..numbers.end, cx);
+            }
+            Some(Question::Page(page)) => {
+                host.read_to_answer(from, query, MOVES.table, MOVES.page(moves, page), cx);
+            }
+            Some(Question::Gauges(_)) => {
+                cx.tell(Address::Client(PLACEMENT_CLIENT), Event::Asked(from, query.into()))
+            }
+            _ => host.answer(from, &query, Answer { revision, ..Answer::default() }, cx),
+        }
     }
 
     fn read_done(&mut self, ticket: Ticket, rows: Vec<Row>, host: Host, cx: &mut Context) -> bool {
         if let Purpose::Answer(to, query) = ticket.purpose
             && host.replica.is_serving()
         {
-            host.answer(to, &query, Answer { audit: decode_rows(rows), ..Answer::default() }, cx);
+            let answer = match query.question {
+                Some(Question::AuditFrom(_)) => Answer { audit: decode_rows(rows), ..Answer::default() },
+                _ => journal::answer(rows),
+            };
+            host.answer(to, &query, answer, cx);
         }
         false
     }

@@ -9,6 +9,8 @@ use crate::refusal;
 pub const ADMIN: &str = "admin";
 pub const READ_ONLY: &str = "read-only";
 pub const MESSAGING: &str = "messaging";
+/// Not among `ROLES`, as its tokens are made by a call of their own, and expire.
+pub const JOIN: &str = "join";
 pub const ROLES: [&str; 3] = [ADMIN, READ_ONLY, MESSAGING];
 const TOKENS_MAX: usize = 100_000;
 const ENVIRONMENTS_MAX: usize = 10_000;
@@ -21,10 +23,12 @@ pub enum Act {
     /// Sends, takes and settles messages.
     Message,
     Administer,
+    Join,
 }
 
 pub fn allows(role: &str, act: Act) -> bool {
-    role == ADMIN || matches!((role, act), (READ_ONLY, Act::Read) | (MESSAGING, Act::Message))
+    role == ADMIN
+        || matches!((role, act), (READ_ONLY, Act::Read) | (MESSAGING, Act::Message) | (JOIN, Act::Join))
 }
 
 /// A token's public name: the start of its hash, which tells nothing of the token.

@@ -3,6 +3,8 @@
 //! It first claims the queue, which fences out any earlier instance, and then loads the positions. The queue
 //! takes a batch only from the owner and at the stored position. So after any refusal it is safe to start
 //! over from the claim, and that is the only recovery there is.
+//!
+//! Several instances share out the files by their names, and the numbers of new runs by their remainders.
 
 mod files;
 
@@ -11,12 +13,13 @@ use quayside_protocol::internal::{
 };
 use quayside_protocol::v1::{DirectorySpec, ParserSpec};
 use rand::RngExt;
+use xxhash_rust::xxh3::xxh3_64;
 
 use self::files::Files;
-use crate::reporter::Reporter;
+use crate::instance::{Duty, Shift};
 use crate::router::{Notice, Request};
 use crate::source::{Cut, CutError, CutRequest, SourceFile};
-use crate::{Address, ClientId, Context, Effect, Event, GroupId, Machine, packing};
+use crate::{Context, Effect, Event, Machine, packing};
 
 pub const DEFAULT_SETTLE_MS: u64 = 2000;
 pub const DEFAULT_FAILED_MAX: u64 = 1_000_000;
@@ -25,11 +28,11 @@ const FILES_LISTED_PER_MS: u64 = 10;
 /// In retry times. Parsers that land nothing for this long are down, and the queue takes the backlog.
 const PARSERS_DOWN_RETRIES: u64 = 16;
 
-/// An instance is restarted when this changes.
 #[derive(Clone, Debug, PartialEq)]
 pub struct ConnectorPlan {
-    pub group: GroupId,
-    pub epoch: u64,
+    /// Of the item, and how many instances it has in that.
+    pub era: u64,
+    pub count: u32,
     pub directory: DirectorySpec,
     pub parser: ParserSpec,
     pub failed_max: u64,
@@ -53,13 +56,11 @@ enum Phase {
     Claiming,
     Loading,
     Reading,
-    Retired,
 }
 
 pub struct Connector {
-    client: ClientId,
+    shift: Shift,
     plan: ConnectorPlan,
-    reporter: Reporter,
     phase: Phase,
     /// Its `claim` is the ticket of all requests made under it.
     owner: Owner,
@@ -67,48 +68,63 @@ pub struct Connector {
     next_run: u64,
     /// The next batch of the file being read.
     reading: Option<CutRequest>,
-    source_busy: bool,
+    /// When the source began its present job.
+    source_busy_ms: Option<u64>,
     unconfirmed: u64,
     /// Batches that may be published before the queue is asked again how full it is.
     allowance: u64,
     asking: bool,
+    /// By a full failed list.
+    is_paused: bool,
     /// The queue's count of acknowledgements, and when it last rose or had nothing to rise by.
     progress: (u64, u64),
-    resume_ms: u64,
 }
 
 impl Connector {
-    pub fn new(client: ClientId, plan: ConnectorPlan) -> Connector {
+    pub(crate) fn new(shift: Shift, plan: ConnectorPlan) -> Connector {
         Connector {
-            client,
-            reporter: Reporter::new("connector".into(), plan.group),
+            shift,
             plan,
             phase: Phase::Unclaimed,
             owner: Owner::default(),
             files: Files::default(),
             next_run: 0,
             reading: None,
-            source_busy: false,
+            source_busy_ms: None,
             unconfirmed: 0,
             allowance: 0,
             asking: false,
+            is_paused: false,
             progress: (0, 0),
-            resume_ms: 0,
         }
+    }
+
+    pub fn duty(&self) -> &Duty {
+        &self.shift.duty
     }
 
     pub fn plan(&self) -> &ConnectorPlan {
         &self.plan
     }
 
+    fn is_mine(&self, name: &str) -> bool {
+        xxh3_64(name.as_bytes()) % u64::from(self.plan.count) == u64::from(self.shift.duty.number)
+    }
+
+    /// The first number from this one on that no other instance may use.
+    fn own_run(&self, least: u64) -> u64 {
+        let number = u64::from(self.shift.duty.number);
+        least.saturating_sub(number).next_multiple_of(self.plan.count.into()) + number
+    }
+
     fn submit(&mut self, commands: Vec<quayside_protocol::internal::Command>, cx: &mut Context) {
         self.unconfirmed += 1;
-        cx.request(self.client, self.plan.group, Request::Submit { ticket: self.owner.claim, commands });
+        self.shift.request(Request::Submit { ticket: self.owner.claim, commands }, cx);
     }
 
     fn ask(&mut self, question: Question, cx: &mut Context) {
         self.asking = true;
-        cx.request(self.client, self.plan.group, Request::Query { ticket: self.owner.claim, question });
+        self.shift.request(Request::Query { ticket: self.owner.claim, question }, cx);
     }
 
     fn start_over(&mut self, cx: &Context) {
@@ -118,18 +134,22 @@ impl Connector {
         self.files.due.clear();
         self.files.positions.clear();
         (self.unconfirmed, self.allowance, self.asking) = (0, 0, false);
-        self.resume_ms = cx.now_ms + 3 * cx.limits.retry_ms;
+        self.shift.wait_until(cx.now_ms + 3 * cx.limits.retry_ms);
     }
 
     fn confirmed(&mut self, result: Result<u64, Refusal>, cx: &mut Context) {
         if let Err(refusal) = result {
             if refusal.reason() == Reason::DiskLow {
-                self.reporter.report(&refusal.message, cx);
+                self.shift.report(&refusal.message, cx);
+            } else if refusal.reason() == Reason::OutcomeUnknown {
+                self.shift.report_again(cx);
             }
             return self.start_over(cx);
         }
         self.unconfirmed -= 1;
-        if self.phase == Phase::Claiming {
+        if self.phase == Phase::Reading && self.shift.failures == 0 && !self.is_paused {
+            self.recover(cx);
+        } else if self.phase == Phase::Claiming {
             self.phase = Phase::Loading;
             self.ask(Question::PositionsAfter(String::new()), cx);
         }
@@ -138,7 +158,7 @@ impl Connector {
     fn answered(&mut self, answer: Answer, cx: &mut Context) {
         self.asking = false;
         // A deposed leader that has not seen the claim has old positions too.
-        let Some(status) = answer.status.filter(|status| status.owner == Some(self.owner)) else {
+        let Some(status) = answer.status.filter(|status| status.owners.contains(&self.owner)) else {
             return self.start_over(cx);
         };
         if self.phase == Phase::Reading {
@@ -146,9 +166,10 @@ impl Connector {
         }
         match answer.positions.keys().next_back() {
             Some(last) => self.ask(Question::PositionsAfter(last.clone()), cx),
-            None => (self.phase, self.next_run) = (Phase::Reading, status.next_run),
+            None => (self.phase, self.next_run) = (Phase::Reading, self.own_run(status.next_run)),
         }
-        self.files.positions.extend(answer.positions);
+        let own: Vec<_> = answer.positions.into_iter().filter(|(name, _)| self.is_mine(name)).collect();
+        self.files.positions.extend(own);
     }
 
     /// Keeps just ahead of working parsers, so that batches are delivered from memory and deleted there.
@@ -160,33 +181,42 @@ impl Connector {
         let buffers = cx.limits.buffers_outages && stalled_ms > PARSERS_DOWN_RETRIES * cx.limits.retry_ms;
         let backlog = if buffers { 0 } else { status.ready + self.unconfirmed };
         self.allowance = cx.limits.backlog_batches.saturating_sub(backlog);
-        if status.failed >= self.plan.failed_max {
+        self.is_paused = status.failed >= self.plan.failed_max;
+        if self.is_paused {
             self.allowance = 0;
             let problem =
                 format!("paused, as the failed list has reached failed_max ({})", self.plan.failed_max);
-            self.reporter.report(&problem, cx);
-            self.resume_ms = cx.now_ms + 4 * cx.limits.retry_ms;
+            self.shift.report(&problem, cx);
+            self.shift.resume_ms = cx.now_ms + 4 * cx.limits.retry_ms;
         } else if self.allowance == 0 {
-            self.resume_ms =
+            self.shift.resume_ms =
                 cx.now_ms + (stalled_ms / 2).clamp(cx.limits.tick_ms.div_ceil(10), cx.limits.retry_ms);
         }
     }
 
     fn listed(&mut self, listing: Result<Vec<SourceFile>, String>, cx: &mut Context) {
-        let settle_ms = self.plan.directory.settle_ms.unwrap_or(DEFAULT_SETTLE_MS);
+        let mut listing = match listing {
+            Ok(listing) => listing,
+            Err(problem) => return self.shift.fail(&problem, cx),
+        };
         // A large folder is listed less often, so that watching it costs a fixed share of a core.
-        let pause_ms = cx.limits.tick_ms + listing.as_ref().map_or(0, Vec::len) as u64 / FILES_LISTED_PER_MS;
-        let problem = listing.map(|listing| self.files.review(listing, settle_ms, cx.now_ms)).err();
-        if problem.is_none() {
-            for name in self.files.take_departed(cx.limits.forget_ms, cx.now_ms) {
-                let advance = self.advance(name, None, 0);
-                self.submit(vec![command::Kind::Advance(Box::new(advance)).into()], cx);
-            }
+        let pause_ms = cx.limits.tick_ms + listing.len() as u64 / FILES_LISTED_PER_MS;
+        listing.retain(|file| self.is_mine(&file.name));
+        self.files.review(listing, self.plan.directory.settle_ms.unwrap_or(DEFAULT_SETTLE_MS), cx.now_ms);
+        for name in self.files.take_departed(cx.limits.forget_ms, cx.now_ms) {
+            let advance = self.advance(name, None, 0);
+            self.submit(vec![command::Kind::Advance(Box::new(advance)).into()], cx);
         }
         if self.files.due.is_empty() {
-            self.reporter.report(&problem.or_else(|| self.files.problem()).unwrap_or_default(), cx);
-            self.resume_ms = cx.now_ms + pause_ms;
+            self.shift.resume_ms = cx.now_ms + pause_ms;
+            self.recover(cx);
         }
+    }
+
+    /// A file that cannot be read stays a problem, but no failure: the other files go on.
+    fn recover(&mut self, cx: &mut Context) {
+        self.shift.failures = 0;
+        self.shift.report(&self.files.problem().unwrap_or_default(), cx);
     }
 
     fn advance(&mut self, source: String, to: Option<Position>, records: u64) -> Advance {
@@ -215,11 +245,9 @@ impl Connector {
             }
             Err(CutError::Changed) => return,
             Err(CutError::Invalid(problem)) => return self.files.hold(request.name, request.stamp, problem),
-            Err(CutError::Unavailable(problem)) => {
-                self.resume_ms = cx.now_ms + 3 * cx.limits.retry_ms;
-                return self.reporter.report(&problem, cx);
-            }
+            Err(CutError::Unavailable(problem)) => return self.shift.fail(&problem, cx),
         };
+        self.shift.failures = 0;
         let mut run = request.run;
         if let Some(position) = self.files.positions.get(&request.name)
             && cut.batch.is_none()
@@ -228,7 +256,7 @@ impl Connector {
             // The file was only touched, which makes no new run.
             run = position.run;
         }
-        self.next_run = self.next_run.max(run + 1);
+        self.next_run = self.own_run(self.next_run.max(run + 1));
         let to = Position { run, mark: Some(cut.to.clone()), finished: cut.last.then_some(request.stamp) };
         let advance = self.advance(request.name.clone(), Some(to), cut.records);
         self.allowance = self.allowance.saturating_sub(1);
@@ -250,7 +278,7 @@ impl Connector {
             Some(_) if self.allowance == 0 => return self.ask(Question::Status(true), cx),
             Some(request) => SourceJob::Cut(request.clone()),
         };
-        self.source_busy = true;
+        self.source_busy_ms = Some(cx.now_ms);
         cx.effects.push(Effect::Source(job));
     }
 }
@@ -258,7 +286,7 @@ impl Connector {
 impl Machine for Connector {
     fn handle(&mut self, event: Event, cx: &mut Context) {
         match event {
-            _ if self.phase == Phase::Retired => {}
+            _ if self.shift.is_ending() => self.shift.hear_farewell(&event),
             Event::Notice(Notice::Done { ticket, result }) if ticket == self.owner.claim => {
                 self.confirmed(result, cx)
             }
@@ -266,34 +294,36 @@ impl Machine for Connector {
                 self.answered(*answer, cx)
             }
             Event::Source(reply) => {
-                self.source_busy = false;
+                let busy_ms = self.source_busy_ms.take().map_or(0, |since_ms| cx.now_ms - since_ms);
+                // Each instance lists the whole source, so more of them would not make that quicker.
+                if matches!(reply, SourceReply::Cut(_)) {
+                    self.shift.was_busy(busy_ms * 1000);
+                }
                 match reply {
                     _ if self.phase != Phase::Reading => {}
                     SourceReply::Listed(listing) => self.listed(listing, cx),
                     SourceReply::Cut(result) => self.cut(result, cx),
                 }
             }
-            Event::Retire => {
-                self.phase = Phase::Retired;
-                cx.request(self.client, self.plan.group, Request::Close);
-                cx.effects.push(Effect::Stop(Address::Client(self.client)));
-            }
+            Event::Retire => self.shift.end(cx),
             _ => {}
         }
     }
 
     fn flush(&mut self, cx: &mut Context) -> Option<u64> {
         match self.phase {
-            Phase::Claiming | Phase::Loading | Phase::Retired => {}
-            _ if self.source_busy => {}
-            _ if cx.now_ms < self.resume_ms => return Some(self.resume_ms),
+            Phase::Claiming | Phase::Loading => {}
+            _ if self.source_busy_ms.is_some() || !self.shift.may_work(cx) => {}
             Phase::Unclaimed => {
                 self.phase = Phase::Claiming;
-                self.owner = Owner { epoch: self.plan.epoch, claim: cx.rng.random::<u64>() | 1 };
+                let (Duty { epoch, number, .. }, ConnectorPlan { era, count, .. }) =
+                    (&self.shift.duty, &self.plan);
+                let claim = cx.rng.random::<u64>() | 1;
+                self.owner = Owner { epoch: *epoch, claim, number: *number, count: *count, era: *era };
                 self.submit(vec![command::Kind::Claim(self.owner).into()], cx);
             }
             Phase::Reading => self.read_on(cx),
         }
-        None
+        self.shift.flush(self.reading.is_some() || !self.files.due.is_empty(), cx)
     }
 }

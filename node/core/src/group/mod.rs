@@ -6,6 +6,7 @@
 //! leader applies it can tell a repeat. The leader confirms by sending the number that it has applied up to.
 
 mod desk;
+mod rescue;
 mod service;
 mod sessions;
 
@@ -43,6 +44,10 @@ pub struct Group<S> {
     checkpoint_size: usize,
     /// A checkpoint at the next sleep might let something be deleted.
     untidy: bool,
+    /// Waits for the writes under way.
+    secession: Option<Intent>,
+    /// What the supervisor of a node that is leaving was last told.
+    has_heir: Option<bool>,
     retired: bool,
 }
 
@@ -69,6 +74,8 @@ impl<S: Service> Group<S> {
             intent_awaited: false,
             settings: Settings::default(),
             untidy: true,
+            secession: None,
+            has_heir: None,
             retired: false,
         })
     }
@@ -102,6 +109,7 @@ impl<S: Service> Group<S> {
 
     fn receive(&mut self, from: StoreId, body: to_group::Body, cx: &mut Context) {
         let Some(body) = self.replica.receive(from, body, cx) else { return self.check_desk(cx) };
+        let Some(body) = self.answer_for_rescue(from, body, cx) else { return };
         let host = Host { replica: &self.replica, sessions: &self.sessions };
         match (body, &mut self.desk) {
             (to_group::Body::Hello(boot), Some(desk)) => desk.hello(from, boot, host),
@@ -329,9 +337,10 @@ impl<S: Service> Machine for Group<S> {
                 }
             }
             Event::Peers(peers) => {
-                self.replica.set_peers(peers);
+                self.replica.set_peers(peers, cx);
                 if let Some(desk) = &mut self.desk {
-                    desk.check_sessions = true;
+                    // A report is lost if the catalog has forgotten this node's session meanwhile.
+                    (desk.check_sessions, desk.intent_reported) = (true, 0);
                 }
             }
             Event::Intent { intent, awaited } => (self.intent, self.intent_awaited) = (intent, awaited),
@@ -341,6 +350,7 @@ impl<S: Service> Machine for Group<S> {
                 // Ahead of any command that was sent after the change.
                 self.push_own_commands(cx);
             }
+            Event::Secede(intent) => self.secession = Some(intent),
             Event::Retire => self.retire(cx),
             _ => {}
         }
@@ -350,6 +360,7 @@ impl<S: Service> Machine for Group<S> {
         if self.retired {
             return None;
         }
+        self.secede_if_told(cx);
         // Ticking comes second, as a replica with writes or entries to apply does not tick.
         self.work(cx);
         if self.replica.is_tick_due(cx) {
@@ -366,7 +377,14 @@ impl<S: Service> Machine for Group<S> {
             desk.to_welcome.extend(stuck);
             desk.reply(host, &self.service, cx);
         }
+        self.answer_exports(cx);
         self.checkpoint_if_due(cx);
+        if self.replica.peers().is_leaving(cx.store)
+            && let has_heir = self.replica.has_heir(cx)
+            && self.has_heir.replace(has_heir) != Some(has_heir)
+        {
+            cx.tell(Address::Supervisor, Event::Leading(self.replica.keys().group, has_heir));
+        }
         self.replica.evict(self.service.first_wanted_entry(), &cx.limits);
         let due = self.desk.as_ref().zip(self.service.next_due_ms());
         let due =

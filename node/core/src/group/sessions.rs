@@ -65,6 +65,10 @@ impl Sessions {
         self.get_mut(store, id).is_some() && self.by_store.remove(&store).is_some()
     }
 
+    pub(super) fn forget_all(&mut self) -> Vec<StoreId> {
+        std::mem::take(&mut self.by_store).into_keys().collect()
+    }
+
     /// Returns whether the session is a new one.
     pub(super) fn open(&mut self, store: StoreId, boot: u64, index: u64) -> bool {
         if let Some(session) = self.by_store.get_mut(&store).filter(|session| session.boot >= boot) {

@@ -15,6 +15,7 @@ mod failed;
 mod index;
 mod intake;
 mod lifetimes;
+mod logs;
 mod pinning;
 mod returns;
 pub mod rules;
@@ -24,14 +25,17 @@ mod steward;
 mod waiting;
 mod weights;
 
+use std::ops::Range;
+
 use quayside_protocol::internal::{
-    Answer, Command, Credit, Query, Refusal, Settings, command, query::Question,
+    Answer, Command, Credit, Page, Query, Refusal, Role, Settings, command, query::Question,
 };
 use quayside_storage::keys::Table;
 use quayside_storage::{Family, Op, Row};
 
 use self::deliverer::Deliverer;
 pub use self::failed::{failures, numbers_of};
+pub use self::logs::log_table;
 use self::pinning::Pinning;
 pub use self::standing::Standing;
 pub use self::state::{Census, QueueState};
@@ -39,7 +43,8 @@ use self::steward::Steward;
 use crate::disk::{Purpose, Ticket};
 use crate::group::{Applying, Host, Service, decode_rows};
 use crate::replica::Pins;
-use crate::{Context, StoreId, earliest};
+use crate::statistics::{COARSE, FINE};
+use crate::{Context, StoreId, earliest, journal};
 
 pub struct QueueService {
     state: QueueState,
@@ -51,6 +56,17 @@ pub struct QueueService {
     pinning: Pinning,
     /// Set while this replica serves.
     deliverer: Option<Deliverer>,
+}
+
+impl QueueService {
+    fn rows_of(&self, page: Page) -> (Table, Range<u64>) {
+        let logs = [Role::Connector, Role::Parser].map(|role| self.state.intake.logs.journal(role));
+        if let Some((log, lines)) = logs.into_iter().find(|(log, _)| log.table as u32 == page.table) {
+            return (log.table, log.page(lines, page));
+        }
+        let numbers = page.numbers.unwrap_or_default();
+        (if page.table == FINE.table as u32 { FINE } else { COARSE }.table, numbers.start..numbers.end)
+    }
 }
 
 impl Service for QueueService {
@@ -86,6 +102,7 @@ impl Service for QueueService {
 
     fn end_entry(&mut self, entry: &mut Applying, cx: &Context) {
         self.state.catch_up(entry);
+        self.state.note_levels(entry);
         self.state.index.seal_if_full(cx.limits.page_spans, entry);
         if let Some(deliverer) = &mut self.deliverer {
             deliverer.stirred = true;
@@ -165,6 +182,10 @@ impl Service for QueueService {
             (&Some(Question::RunsFrom(first)), _) => {
                 return host.read_to_answer(from, query, Table::Runs, first..state.intake.next_run, cx);
             }
+            (&Some(Question::Page(page)), _) => {
+                let (table, numbers) = self.rows_of(page);
+                return host.read_to_answer(from, query, table, numbers, cx);
+            }
             (Some(Question::Browse(_)), Some(deliverer)) => {
                 deliverer.stirred = true;
                 return deliverer.browser.ask(from, query);
@@ -193,6 +214,10 @@ impl Service for QueueService {
             (Purpose::Answer(to, query), Some(_)) => {
                 let answer = match query.question {
                     Some(Question::FailedFrom(first)) => self.state.failed.answer(first, decode_rows(rows)),
+                    Some(Question::Page(_)) => {
+                        let levels = self.state.intake.statistics.levels.put_in(Default::default());
+                        Answer { levels: Some(levels), ..journal::answer(rows) }
+                    }
                     _ => Answer { runs: decode_rows(rows), ..Answer::default() },
                 };
                 host.answer(to, &query, answer, cx);

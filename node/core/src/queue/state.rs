@@ -7,6 +7,7 @@ use std::ops::Range;
 use quayside_protocol::internal::{
     CloseIf, QueueStatus, Reason, Refusal, Resolve, Settings, Subscribe, Usage, command,
 };
+use quayside_protocol::v1::RecordCounts;
 use serde::{Deserialize, Serialize};
 
 use super::ages::Ages;
@@ -21,6 +22,7 @@ use super::rules::Rules;
 use super::waiting::{History, Lot, Waiting};
 use super::weights::Weights;
 use crate::group::Applying;
+use crate::statistics::Levels;
 use crate::{StoreId, refusal};
 
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
@@ -69,7 +71,6 @@ pub struct QueueState {
     /// Inbound messages, by the days since 1970.
     pub(super) inbound: BTreeMap<u32, u64>,
     sink_version: u32,
-    problems: BTreeMap<String, String>,
     pub(super) witnesses: BTreeMap<StoreId, u64>,
     pub(super) closed: Option<Closure>,
 }
@@ -97,8 +98,9 @@ impl QueueState {
             records: Some(self.intake.totals.get()),
             open_runs: self.intake.open_runs.len() as u64,
             next_run: self.intake.next_run,
-            owner: Some(self.intake.owner.get()),
-            problems: self.problems.clone(),
+            runs_being_read: self.intake.runs_being_read(),
+            owners: self.intake.owners(),
+            reports: self.intake.logs.reports(),
         }
     }
 
@@ -150,8 +152,8 @@ impl QueueState {
             Kind::Witnesses(witnesses) => self.witnesses = witnesses.boots,
             Kind::Claim(owner) => self.intake.claim(owner)?,
             Kind::Advance(advance) => self.intake.advance(*advance, None, entry)?,
-            Kind::Report(report) if report.problem.is_empty() => drop(self.problems.remove(&report.instance)),
-            Kind::Report(report) => drop(self.problems.insert(report.instance, report.problem)),
+            Kind::Report(report) => self.intake.logs.report(*report, entry),
+            Kind::Worked(worked) => self.intake.statistics.worked(worked.role(), worked.busy_us, entry),
             Kind::Catalog(_) | Kind::Refused(_) => {
                 return Err(refusal(Reason::Invalid, "that is no command for a queue"));
             }
@@ -262,6 +264,19 @@ impl QueueState {
         if self.unused_until_ms().is_some_and(|due_ms| due_ms <= entry.clock_ms) {
             self.closed = Some(Closure::Unused);
         }
+    }
+
+    /// Of a stream's queue, at the end of each entry.
+    pub(super) fn note_levels(&mut self, entry: &mut Applying) {
+        let Intake { batches, totals, next_run: 1.., statistics, .. } = &mut self.intake else { return };
+        let held = self.consumers.standings().filter_map(|(id, _)| batches.get(&id));
+        let RecordCounts { read, inserted, filtered, failed, discarded } = totals.get();
+        let levels = Levels {
+            stored: read.saturating_sub(inserted + filtered + failed + discarded),
+            waiting: held.map(|(_, records)| records).sum(),
+            batches_stored: batches.len() as u64,
+        };
+        statistics.set_levels(levels, entry);
     }
 
     pub(super) fn wants_forwarder(&self) -> bool {

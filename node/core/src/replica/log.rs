@@ -87,6 +87,10 @@ impl Log {
         self.last + 1 - self.cache.len() as u64
     }
 
+    pub fn cached_after(&self, index: u64) -> Vec<Entry> {
+        self.cache.iter().filter(|entry| entry.index > index).cloned().collect()
+    }
+
     pub fn cached(&self, index: u64) -> Option<&Bytes> {
         self.cache.get(index.checked_sub(self.cache_start())? as usize).map(|entry| &entry.data)
     }

@@ -8,9 +8,11 @@
 //! | `ready` | writes what Raft asks for, and holds back messages until it is durable |
 //! | `pace` | ticks, sleeps and wakes |
 //! | `roster` | changes members, one at a time |
+//! | `handover` | gives the leadership to the preferred node, or away from one that is stopping |
 //! | `trimmer` | deletes dead entries |
-//! | `sending`, `receiving` | transfers to a replica that is behind the trim point |
+//! | `sending`, `receiving` | transfers to a replica that is behind the trim point, and to backups |
 
+mod handover;
 mod log;
 mod pace;
 mod ready;
@@ -61,6 +63,8 @@ pub struct Replica {
     fetching: BTreeSet<u64>,
     writes: ready::Writes,
     pace: pace::Pace,
+    /// Ticks until this leader may try to hand over.
+    handover_ticks: usize,
     sending: sending::Sending,
     receiving: receiving::Receiving,
 }
@@ -101,6 +105,7 @@ impl Replica {
             fetching: BTreeSet::new(),
             writes,
             pace: pace::Pace::default(),
+            handover_ticks: 0,
             sending: sending::Sending::default(),
             receiving: receiving::Receiving::default(),
         }
@@ -280,16 +285,7 @@ impl Replica {
         {
             return;
         }
-        // Under load no follower is ever level, so it is enough to lack only what is on its way.
-        let fit = |replica| {
-            let level = raft.prs().get(replica).is_some_and(|progress| match progress.state {
-                ProgressState::Replicate => progress.next_idx > self.applied,
-                // After a transfer, Raft probes until there is a new entry.
-                _ => progress.matched >= self.applied,
-            });
-            replica == self.id() || (level && self.is_up(replica))
-        };
-        match self.roster.next_move(self.id(), fit) {
+        match self.roster.next_move(self.id(), |replica| self.is_fit(replica)) {
             Some(Move::Change(change)) => {
                 self.node.propose_conf_change(Vec::new(), change).expect("this leader takes proposals");
             }
@@ -297,6 +293,16 @@ impl Replica {
             None => return,
         }
         self.wake();
+    }
+
+    /// Under load no follower is ever level, so it is enough to lack only what is on its way.
+    fn is_fit(&self, replica: u64) -> bool {
+        let level = self.node.raft.prs().get(replica).is_some_and(|progress| match progress.state {
+            ProgressState::Replicate => progress.next_idx > self.applied,
+            // After a transfer, Raft probes until there is a new entry.
+            _ => progress.matched >= self.applied,
+        });
+        replica == self.id() || (level && self.is_up(replica))
     }
 
     /// Whether a majority durably knows of the intended members, so that the group needs no former one.

@@ -49,6 +49,7 @@ impl Replica {
         if self.is_leader() {
             return self.tick_leader(cx);
         }
+        self.handover_ticks = 0;
         if !self.node.raft.promotable() {
             // It may be a voter and not know yet, so its leader's lease must run out for it to vote.
             self.node.tick();
@@ -110,7 +111,8 @@ impl Replica {
             return self.step_down();
         }
         self.pace.idle_ticks += 1;
-        if self.pace.idle_ticks < cx.limits.idle_ticks || !self.is_level() {
+        if self.pace.idle_ticks < cx.limits.idle_ticks || !self.is_level() || self.has_heir(cx) {
+            self.tick_handover(cx);
             self.tick_transfers(cx);
             self.node.tick();
             return;
@@ -147,8 +149,11 @@ impl Replica {
         }
     }
 
-    pub(crate) fn set_peers(&mut self, peers: Arc<Peers>) {
+    pub(crate) fn set_peers(&mut self, peers: Arc<Peers>, cx: &Context) {
         let before = std::mem::replace(&mut self.peers, peers);
+        if self.has_heir(cx) {
+            self.wake();
+        }
         let changed =
             self.roster.members().filter(|&(_, store)| before.life(store) != self.peers.life(store));
         for (replica, store) in changed.collect::<Vec<_>>() {

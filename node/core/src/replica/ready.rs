@@ -48,6 +48,10 @@ impl Writes {
         self.pending.iter().any(|pending| pending.barrier)
     }
 
+    pub fn is_idle(&self) -> bool {
+        self.pending.is_empty()
+    }
+
     pub fn knows_members(&self) -> bool {
         !self.has_barrier()
     }
@@ -57,7 +61,7 @@ impl Replica {
     /// Nothing is on its way to the disk, and Raft knows what is applied.
     pub(super) fn is_durable(&self) -> bool {
         let log = &self.node.raft.raft_log;
-        self.writes.pending.is_empty() && log.persisted == log.last_index() && log.applied == self.applied
+        self.writes.is_idle() && log.persisted == log.last_index() && log.applied == self.applied
     }
 
     /// `volatile`: the entries need not survive a crash, so long as no other replica relies on them.

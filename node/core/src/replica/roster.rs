@@ -18,6 +18,8 @@ pub struct Roster {
     pub learners: Members,
     /// The index of the last change of members.
     pub changed_at: u64,
+    /// The node that should lead, or 0.
+    pub preferred: StoreId,
     /// Logged, so that a leader with an old catalog cannot undo a change.
     intent: Encoded<Intent>,
     intent_version: u64,
@@ -63,6 +65,10 @@ impl Roster {
         self.settled
     }
 
+    pub(super) fn intends_to_vote(&self, replica: u64) -> bool {
+        self.settled || self.intent.get().voters.iter().any(|voter| voter.replica == replica)
+    }
+
     pub(super) fn is_quorum(&self, counts: impl Fn(u64) -> bool) -> bool {
         self.voters.keys().filter(|&&voter| counts(voter)).count() > self.voters.len() / 2
     }
@@ -74,7 +80,7 @@ impl Roster {
     pub(super) fn intend(&mut self, intent: &Intent) {
         if intent.version > self.intent_version {
             self.intent = Encoded::new(intent);
-            self.intent_version = intent.version;
+            (self.intent_version, self.preferred) = (intent.version, intent.leader);
             self.compare();
         }
     }
@@ -128,7 +134,10 @@ impl Roster {
             return dead.map_or_else(|| change(ConfChangeType::AddNode, ready), dismiss);
         }
         if !voters.contains_key(&leader) {
-            return voters.keys().find(|&&replica| fit(replica)).map(|&replica| Move::HandOver(replica));
+            let heirs = voters.iter().filter(|(replica, _)| fit(**replica));
+            return heirs
+                .min_by_key(|(_, store)| **store != self.preferred)
+                .map(|(&heir, _)| Move::HandOver(heir));
         }
         dismiss(leaving?)
     }
@@ -140,7 +149,7 @@ mod tests {
 
     fn intent(version: u64, voters: &[u64]) -> Intent {
         let voters = voters.iter().map(|&replica| Member { replica, store: replica * 10 }).collect();
-        Intent { version, voters, learners: Vec::new() }
+        Intent { version, voters, ..Intent::default() }
     }
 
     fn moves(roster: &mut Roster, leader: u64, fit: &[u64]) -> Vec<String> {

@@ -2,28 +2,35 @@
 //!
 //! Rows are read while the leader goes on applying, so they may be newer than the image. That is harmless:
 //! the receiver replays the same entries, which write the same rows.
+//!
+//! A backup is a transfer to a reader that asks for each chunk. No log follows it, so it is sent those entries too.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use bytes::Bytes;
-use quayside_protocol::internal::{self, TransferAck, TransferChunk, to_group};
+use prost::Message;
+use quayside_protocol::internal::{self, Export, Query, TransferAck, TransferChunk, to_group};
 use quayside_storage::keys::{self, GroupKeys};
 use quayside_storage::{Family, Key, Row, Scan, checkpoint};
 use raft::{ProgressState, SnapshotStatus};
 use rangemap::RangeSet;
 
 use super::Replica;
-use crate::Context;
 use crate::disk::Purpose;
+use crate::{Context, StoreId};
 
 /// In election timeouts. A lost chunk or acknowledgement costs the whole transfer.
 const SILENCE_MAX: usize = 8;
+/// A reader goes only as fast as its client takes the backup.
+const READER_SILENCE_MAX: usize = 80;
 
 #[derive(Default)]
 pub(super) struct Sending {
     wanted: BTreeSet<u64>,
     transfers: BTreeMap<u64, Transfer>,
     started: u64,
+    /// For readers. With no chunk, the reader must start over.
+    answers: Vec<(StoreId, Query, Option<TransferChunk>)>,
 }
 
 struct Transfer {
@@ -36,6 +43,11 @@ struct Transfer {
     chunks_sent: u64,
     awaits_ack: bool,
     silent_ticks: usize,
+    /// Sent in this tick, and whether the next chunk waits for the next tick because of that.
+    tick_bytes: usize,
+    is_held: bool,
+    /// Set for a backup: who asked last, and the index of the image.
+    reader: Option<(StoreId, Query, u64)>,
 }
 
 impl Sending {
@@ -54,7 +66,9 @@ impl Replica {
         let (raft, leads) = (&self.node.raft, self.is_leader());
         let awaited =
             |to: &u64| leads && raft.prs().get(*to).is_some_and(|it| it.state == ProgressState::Snapshot);
-        self.sending.transfers.retain(|to, transfer| awaited(to) && transfer.id.0 == raft.term);
+        self.sending
+            .transfers
+            .retain(|to, it| (awaited(to) || (leads && it.reader.is_some())) && it.id.0 == raft.term);
         self.sending.wanted.retain(awaited);
         !self.sending.wanted.is_empty()
     }
@@ -70,19 +84,54 @@ impl Replica {
             );
             let progress = self.node.raft.mut_prs().get_mut(to).expect("Raft waits for this transfer");
             progress.pending_snapshot = self.applied;
-            self.sending.started += 1;
-            let transfer = Transfer {
-                id: (self.term(), self.sending.started),
-                image: image.clone(),
-                next_row: Some(self.keys.all().start),
-                entries: entries.clone(),
-                chunks_sent: 0,
-                awaits_ack: false,
-                silent_ticks: 0,
-            };
-            self.sending.transfers.insert(to, transfer);
+            self.add_transfer(to, image.clone(), entries.clone());
             self.continue_transfer(to, cx);
         }
+    }
+
+    fn add_transfer(&mut self, to: u64, image: Bytes, entries: RangeSet<u64>) {
+        self.sending.started += 1;
+        let transfer = Transfer {
+            id: (self.term(), self.sending.started),
+            image,
+            next_row: Some(self.keys.all().start),
+            entries,
+            chunks_sent: 0,
+            awaits_ack: false,
+            silent_ticks: 0,
+            tick_bytes: 0,
+            is_held: false,
+            reader: None,
+        };
+        self.sending.transfers.insert(to, transfer);
+    }
+
+    pub(crate) fn is_new_export(&self, export: Export) -> bool {
+        export.number == 0 && !self.sending.transfers.contains_key(&export.id)
+    }
+
+    pub(crate) fn begin_export(&mut self, export: Export, state: Bytes, entries: RangeSet<u64>) {
+        self.wake();
+        self.add_transfer(export.id, checkpoint::encode(&self.image(state)), entries);
+        let transfer = self.sending.transfers.get_mut(&export.id).expect("it was just added");
+        (transfer.awaits_ack, transfer.reader) = (true, Some((0, Query::default(), self.applied)));
+    }
+
+    /// A query may come twice, and its second copy must not be taken for the next one.
+    pub(crate) fn export(&mut self, from: StoreId, query: Query, export: Export, cx: &mut Context) {
+        let transfer =
+            self.sending.transfers.get_mut(&export.id).filter(|it| it.chunks_sent == export.number);
+        let Some(Transfer { reader: Some(reader), awaits_ack, .. }) = transfer else {
+            return self.sending.answers.push((from, query, None));
+        };
+        (reader.0, reader.1) = (from, query);
+        if std::mem::take(awaits_ack) {
+            self.continue_transfer(export.id, cx);
+        }
+    }
+
+    pub(crate) fn take_exported(&mut self) -> Vec<(StoreId, Query, Option<TransferChunk>)> {
+        std::mem::take(&mut self.sending.answers)
     }
 
     fn continue_transfer(&mut self, to: u64, cx: &mut Context) {
@@ -110,6 +159,10 @@ impl Replica {
         let mut chunk = TransferChunk::default();
         let list = if transfer.next_row.is_some() {
             transfer.next_row = last.as_ref().map(keys::after);
+            if let Some((.., image_index)) = transfer.reader.as_ref().filter(|reader| reader.2 < self.applied)
+            {
+                transfer.entries.insert(image_index + 1..self.applied + 1);
+            }
             &mut chunk.rows
         } else {
             rows.retain(|(key, _)| transfer.entries.contains(&keys::number(key)));
@@ -134,6 +187,11 @@ impl Replica {
         // Raft's own response answers the last chunk.
         transfer.awaits_ack = !chunk.last;
         transfer.silent_ticks = 0;
+        transfer.tick_bytes += chunk.encoded_len();
+        if let Some((reader, query, _)) = transfer.reader.clone() {
+            self.sending.transfers.retain(|&other, _| other != to || !chunk.last);
+            return self.sending.answers.push((reader, query, Some(chunk)));
+        }
         self.send(to, to_group::Body::TransferChunk(chunk), cx);
     }
 
@@ -144,17 +202,25 @@ impl Replica {
             && transfer.chunks_sent == ack.number + 1
         {
             transfer.awaits_ack = false;
-            self.continue_transfer(ack.from, cx);
+            // A voter that lags is one that the group is short of, so it is not held back.
+            transfer.is_held =
+                transfer.tick_bytes >= cx.limits.move_bytes && !self.roster.voters.contains_key(&ack.from);
+            if !transfer.is_held {
+                self.continue_transfer(ack.from, cx);
+            }
         }
     }
 
-    pub(super) fn tick_transfers(&mut self, cx: &Context) {
-        let silent = self.sending.transfers.iter_mut().filter_map(|(&to, transfer)| {
-            transfer.silent_ticks += 1;
-            (transfer.silent_ticks > SILENCE_MAX * cx.limits.election_ticks).then_some(to)
-        });
-        for to in silent.collect::<Vec<_>>() {
-            self.abort_transfer(to);
+    pub(super) fn tick_transfers(&mut self, cx: &mut Context) {
+        for to in self.sending.transfers.keys().copied().collect::<Vec<_>>() {
+            let Some(transfer) = self.sending.transfers.get_mut(&to) else { continue };
+            (transfer.silent_ticks, transfer.tick_bytes) = (transfer.silent_ticks + 1, 0);
+            let patience = if transfer.reader.is_some() { READER_SILENCE_MAX } else { SILENCE_MAX };
+            if std::mem::take(&mut transfer.is_held) {
+                self.continue_transfer(to, cx);
+            } else if transfer.silent_ticks > patience * cx.limits.election_ticks {
+                self.abort_transfer(to);
+            }
         }
     }
 

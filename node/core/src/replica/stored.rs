@@ -1,7 +1,7 @@
 //! What a replica keeps on disk besides entries and rows, and how it starts from that.
 
 use bytes::Bytes;
-use quayside_protocol::internal::Intent;
+use quayside_protocol::internal::{Extent, Intent, Member};
 use quayside_storage::keys::{GroupKeys, GroupRecord};
 use quayside_storage::{Engine, Error, Family, Op, Store, checkpoint};
 use raft::eraftpb::{Entry, HardState};
@@ -10,8 +10,9 @@ use serde::{Deserialize, Serialize};
 use super::log::Terms;
 use super::roster::Roster;
 use super::trimmer::Trimmer;
-use super::wire;
-use crate::GroupId;
+use super::{Replica, wire};
+use crate::catalog::LEAP;
+use crate::{GroupId, Limits, StoreId};
 
 /// A group's whole state after one entry. It is the same on each replica.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -69,7 +70,7 @@ impl Stored {
         Stored::new(group, replica, Image::default())
     }
 
-    fn new(group: GroupId, replica: u64, image: Image) -> Stored {
+    pub(crate) fn new(group: GroupId, replica: u64, image: Image) -> Stored {
         let hard = HardState { term: image.term, commit: image.index, ..HardState::default() };
         Stored { group, checkpoint: Checkpoint::starting_at(replica, 0, image), hard, entries: Vec::new() }
     }
@@ -105,6 +106,30 @@ impl Stored {
 
     pub fn image(&self) -> &Image {
         &self.checkpoint.image
+    }
+}
+
+impl Replica {
+    /// `None` while a write is under way.
+    pub(crate) fn unapplied(&self) -> Option<Vec<Entry>> {
+        self.writes.is_idle().then(|| self.node.store().cached_after(self.applied))
+    }
+
+    /// Becomes the intent's only voter, with this state. Its term and its log leap ahead of any that the former
+    /// members may have, so that those who remain take it for the newer one. Returns the write that makes it so.
+    pub(crate) fn secede(&mut self, intent: &Intent, state: Bytes, limits: &Limits) -> Vec<Op> {
+        let (index, term) = (self.applied + LEAP, self.term() + LEAP);
+        let image = Image { index, term, roster: Roster::founded(intent), state };
+        let mut stored = Stored::new(self.keys.group, intent.voters[0].replica, image);
+        stored.checkpoint.generation = self.keys.generation;
+        let ops = stored.create();
+        *self = Replica { peers: self.peers.clone(), ..Replica::new(stored, limits) };
+        ops
+    }
+
+    pub fn extent(&self, store: StoreId) -> Extent {
+        let (member, last_index) = (Some(Member { replica: self.id(), store }), self.last_index());
+        Extent { member, last_term: self.node.store().term_at(last_index), last_index }
     }
 }
 

@@ -100,6 +100,7 @@ impl Link {
                     Query { boot: cx.boot, ticket: self.next_query, client, question: Some(question) };
                 self.queries.insert(client, Asked { query, client_ticket: ticket, sent: false });
             }
+            Request::Extents => unreachable!("it needs no session, so the router sends it"),
             Request::Finish => {
                 if let Some(inlet) = self.inlets.remove(&client) {
                     self.outbox.push(NO_CLIENT, 0, vec![command::Kind::Finish(inlet.consumer).into()]);

@@ -11,7 +11,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use quayside_protocol::internal::{
-    Answer, Command, Parcel, Range, Refusal, Subscribe, command, query::Question, to_group,
+    Answer, Command, Parcel, Query, Range, Refusal, Subscribe, ToRouter, command, query::Question, to_group,
+    to_router,
 };
 
 use self::link::Link;
@@ -42,6 +43,8 @@ pub enum Request {
     Taken { consumer: u64, cost: u64 },
     /// Replaces the client's unanswered query to this group.
     Query { ticket: u64, question: Question },
+    /// Asks each member once how far its log goes. Each that hears it gives a `Notice::Answer`.
+    Extents,
     /// Ends the client's consumer and its query. Its commands go on.
     Close,
 }
@@ -105,6 +108,18 @@ fn say_hello(catalog: &Catalog, group: GroupId, cx: &mut Context) {
 impl Machine for Router {
     fn handle(&mut self, event: Event, cx: &mut Context) {
         match event {
+            Event::Request(client, group, Request::Extents) => {
+                let query =
+                    Query { boot: cx.boot, ticket: 0, client, question: Some(Question::Extent(true)) };
+                for store in self.catalog.possible_leaders(group) {
+                    cx.send_to_group(store, group, to_group::Body::Query(query.clone()));
+                }
+            }
+            Event::ToRouter(_, _, ToRouter { boot, body: Some(to_router::Body::Answer(answer)), .. })
+                if answer.extent.is_some() && boot == cx.boot =>
+            {
+                cx.notify(answer.client, Notice::Answer(answer));
+            }
             Event::Request(client, group, request) => {
                 self.links.entry(group).or_default().request(client, request, cx);
                 self.touched.insert(group);

@@ -13,6 +13,7 @@ use crate::{Checked, SECOND};
 /// The server waits twice this for a group with no leader, and a clock runs at most twice as fast.
 const LEADER_WAIT_US: u64 = 15 * SECOND;
 pub const NOT_FOUND: u16 = 404;
+const CONNECTION_FORCED: u16 = 320;
 const INTERNAL_ERROR: u16 = 541;
 
 pub trait Role {
@@ -91,6 +92,7 @@ impl Client {
                         NOT_FOUND | INTERNAL_ERROR if heard.waited_us >= LEADER_WAIT_US => true,
                         // Its node was away for so long that its session expired.
                         INTERNAL_ERROR => port.cluster.touch_was_lost && reply_text.contains("out of touch"),
+                        CONNECTION_FORCED => port.cluster.stopped.contains(&line.life),
                         code => self.role.expects(code, shared, port.cluster),
                     };
                     require!("a client stays connected", has_cause, "one was thrown out: {reply_text}");

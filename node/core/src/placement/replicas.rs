@@ -1,0 +1,195 @@
+//! Where each queue's replicas are. A group moves to its new members through learners, and then says so.
+
+use std::cmp::Reverse;
+
+use quayside_protocol::internal::{Member, QueueRecord};
+
+use super::draft::{Draft, Site, leader, voters};
+use crate::catalog;
+use crate::{GroupId, StoreId};
+
+impl Draft<'_> {
+    /// The queue's voters in a zone, without the one on `except`.
+    fn neighbours(&self, queue: &QueueRecord, zone: usize, except: StoreId) -> usize {
+        let others = voters(queue).iter().filter(|voter| voter.store != except);
+        others.filter(|voter| self.sites.get(&voter.store).is_some_and(|site| site.zone == zone)).count()
+    }
+
+    /// The best node for a replica that replaces the one on `from`, among those that pass.
+    fn destination(
+        &self,
+        queue: &QueueRecord,
+        from: StoreId,
+        passes: impl Fn(&Site) -> bool,
+    ) -> Option<StoreId> {
+        let home = queue.origin.as_ref().map_or(0, |origin| origin.home);
+        let is_free = |store| voters(queue).iter().all(|voter| voter.store != store);
+        let sites = self.sites.iter().filter(|&(&store, site)| {
+            (!site.is_draining || (store == home && queue.founders.is_empty()))
+                && passes(site)
+                && is_free(store)
+        });
+        let best = sites.min_by_key(|&(&store, site)| {
+            let is_on_its_way_out = queue.leaving.iter().any(|member| member.store == store);
+            let fitness =
+                (is_on_its_way_out, store != home, site.is_lost, !site.is_open, !site.has_disk_room);
+            (fitness, self.neighbours(queue, site.zone, from), site.replicas, site.leaders)
+        });
+        best.map(|(&store, _)| store)
+    }
+
+    fn has_room_to_move(&mut self, stores: [StoreId; 2]) -> bool {
+        let limit = self.settings.replica_moves() as usize;
+        let has_room =
+            stores.iter().all(|store| self.sites.get(store).is_none_or(|site| site.moving < limit));
+        self.has_waiting |= !has_room;
+        has_room
+    }
+
+    /// Either store may be 0.
+    fn move_replica(&mut self, group: GroupId, [from, to]: [StoreId; 2], reason: &str) {
+        self.edit(group, |queue| {
+            let voters = &mut queue.intent.get_or_insert_default().voters;
+            queue.leaving.extend(voters.extract_if(.., |voter| voter.store == from));
+            if to == 0 {
+                return;
+            }
+            // One that is on its way out has not been deleted, so it has forgotten nothing.
+            let back = queue.leaving.extract_if(.., |member| member.store == to).next();
+            voters.push(back.unwrap_or_else(|| {
+                queue.next_replica = queue.next_replica.max(1) + 1;
+                Member { replica: queue.next_replica - 1, store: to }
+            }));
+            if back.is_none() && !queue.founders.is_empty() {
+                queue.arriving.push(to);
+            }
+        });
+        if !self.queue(group).founders.is_empty() {
+            self.record(group, "replica", [from, to], reason);
+        }
+    }
+
+    /// Gives a queue as many replicas as it should have, on nodes that will stay.
+    pub(super) fn repair_replicas(&mut self, group: GroupId) {
+        let wanted = self.catalog.wanted_replicas(self.queue(group));
+        if self.queue(group).founders.is_empty() {
+            return self.found(group, wanted);
+        }
+        while let Some(gone) = voters(self.queue(group)).iter().find(|it| !self.sites.contains_key(&it.store))
+        {
+            self.move_replica(group, [gone.store, 0], "its node is no longer in the cluster");
+        }
+        if catalog::is_homebound(self.queue(group)) {
+            return;
+        }
+        while voters(self.queue(group)).len() > wanted {
+            let queue = self.queue(group);
+            let worst = voters(queue).iter().map(|voter| (voter.store, &self.sites[&voter.store]));
+            let worst = worst.max_by_key(|&(store, site)| {
+                let is_down = !self.peers.is_up(store);
+                (site.is_draining, is_down, self.neighbours(queue, site.zone, store), site.replicas)
+            });
+            let (store, site) = worst.expect("there are too many");
+            let reason =
+                if site.is_draining { "its node is being drained" } else { "fewer replicas are wanted" };
+            self.move_replica(group, [store, 0], reason);
+        }
+        while voters(self.queue(group)).len() < wanted
+            && self.can_change(self.queue(group))
+            && let Some(to) = self.destination(self.queue(group), 0, |site| site.is_open)
+            && self.has_room_to_move([0, to])
+        {
+            self.move_replica(group, [0, to], "the queue had too few replicas");
+        }
+        for place in (0..voters(self.queue(group)).len()).rev() {
+            let (queue, from) = (self.queue(group), voters(self.queue(group))[place].store);
+            let Site { is_draining, is_lost, .. } = self.sites[&from];
+            if (is_draining || is_lost)
+                && self.can_change(queue)
+                && let Some(to) =
+                    self.destination(queue, from, |site| site.is_open && (site.is_calm || !is_lost))
+                && self.has_room_to_move([from, to])
+            {
+                let how = if is_lost { "has been down for too long" } else { "is being drained" };
+                self.move_replica(group, [from, to], &format!("{} {how}", self.name(from)));
+            }
+        }
+    }
+
+    /// The first founder calls the first election, so it is the one that leads least.
+    fn found(&mut self, group: GroupId, wanted: usize) {
+        while voters(self.queue(group)).len() < wanted
+            && let Some(to) = self.destination(self.queue(group), 0, |_| true)
+        {
+            self.move_replica(group, [0, to], "");
+        }
+        let (mut stores, home): (Vec<_>, _) = {
+            let queue = self.queue(group);
+            (voters(queue).iter().map(|it| it.store).collect(), queue.origin.as_ref().map_or(0, |it| it.home))
+        };
+        stores.sort_by_key(|store| (*store != home, !self.sites[store].is_open, self.sites[store].leaders));
+        self.edit(group, |queue| {
+            queue.founders =
+                voters(queue).iter().zip(stores).map(|(voter, store)| Member { store, ..*voter }).collect();
+            queue.intent = Some(catalog::first_intent(queue));
+        });
+    }
+
+    /// Moves a replica where that spreads its queue over more zones, or where one node has two more than another.
+    pub(super) fn even_replicas(&mut self, groups: &[GroupId]) {
+        let has_zones = self.sites.values().any(|site| site.zone > 0);
+        loop {
+            let mut moved = false;
+            let fewest =
+                self.sites.values().filter(|site| site.is_calm).map(|site| site.replicas).min().unwrap_or(0);
+            for &group in groups {
+                let queue = self.queue(group);
+                // A transient queue's end is judged by its members' restarts, so those change only if they must.
+                let is_lasting =
+                    queue.spec.as_ref().is_some_and(|it| !it.transient) && !catalog::is_temporary(queue);
+                if !is_lasting || catalog::is_moving(queue) {
+                    continue;
+                }
+                let sources = voters(queue).iter().map(|voter| (voter.store, &self.sites[&voter.store]));
+                if !sources.clone().all(|(_, site)| site.is_calm) {
+                    continue;
+                }
+                let crowding =
+                    |store, site: &Site| if has_zones { self.neighbours(queue, site.zone, store) } else { 0 };
+                let Some((from, source)) = sources.min_by_key(|&(store, site)| {
+                    (Reverse((crowding(store, site), site.replicas)), store == leader(queue))
+                }) else {
+                    continue;
+                };
+                let crowded = crowding(from, source);
+                if crowded == 0 && source.replicas < fewest + 2 {
+                    continue;
+                }
+                let helps =
+                    |site: &Site| (crowding(from, site), site.replicas + 1) < (crowded, source.replicas);
+                let Some(to) =
+                    self.destination(queue, from, |site| site.is_calm && site.has_disk_room && helps(site))
+                else {
+                    continue;
+                };
+                let reason = match crowding(from, &self.sites[&to]) < crowded {
+                    true => "its zone had another replica of the queue".to_owned(),
+                    false => format!(
+                        "{} had {} replicas, and {} had {}",
+                        self.name(from),
+                        source.replicas,
+                        self.name(to),
+                        self.sites[&to].replicas
+                    ),
+                };
+                if self.has_room_to_move([from, to]) {
+                    self.move_replica(group, [from, to], &reason);
+                    moved = true;
+                }
+            }
+            if !moved {
+                return;
+            }
+        }
+    }
+}
