@@ -30,6 +30,8 @@ pub struct Outcome {
     pub paths: Paths,
     /// Of processor time.
     pub longest_plan: Duration,
+    /// On a node that had never restarted.
+    pub last_instance_start: Duration,
     /// By stream: how many parsers it had when `duration` ended.
     pub parsers: BTreeMap<String, usize>,
     /// A line for each queue and stream, and for each fault that was left out.
@@ -96,6 +98,7 @@ pub fn run(scenario: &Scenario, on_progress: &dyn Fn(Duration)) -> Outcome {
         replicas: checkers::describe_replicas(&cluster),
         paths: cluster.paths,
         longest_plan: cluster.longest_plan,
+        last_instance_start: Duration::from_micros(cluster.last_instance_start_us),
         parsers,
         summary,
         timeline: cluster.timeline,

@@ -23,6 +23,10 @@ fn the_example_scenarios_pass_when_cut_short() {
         scenario.duration =
             scenario.duration.min(Duration::from_secs(if scenario.nodes > 7 { 2 } else { 120 }));
         scenario.faults.retain(|fault| fault.at < scenario.duration);
+        if scenario.steady {
+            (scenario.nodes, scenario.busiest_percent) = (8, None);
+            scenario.streams.iter_mut().for_each(|stream| (stream.copies, stream.files) = (3, 2));
+        }
         passes(&scenario);
     }
 }

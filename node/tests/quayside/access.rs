@@ -15,7 +15,7 @@ const MESSENGERS: &[&str] = &["admin", "messaging"];
 /// No token that is bound to an environment.
 const NOBODY: &[&str] = &[];
 
-/// Each call, the roles that may make it, and a request that is valid in `env`, where the queue `q` exists.
+/// Each call, the roles that may make it, and a request that is valid in `env`, where the queue `q` and the stream `s` exist.
 fn calls(env: &str, token_id: &str) -> Vec<(&'static str, &'static [&'static str], Value)> {
     let (place, queue) = (json!({"env": env}), json!({"env": env, "queue": "q"}));
     let all_failed = json!({"env": env, "queue": "q", "all": true});
@@ -43,6 +43,24 @@ fn calls(env: &str, token_id: &str) -> Vec<(&'static str, &'static [&'static str
         ("Admin/ReplayFailed", ADMIN, all_failed.clone()),
         ("Admin/DiscardFailed", ADMIN, all_failed),
         ("Admin/ListRuns", READERS, json!({"env": env, "stream": "q"})),
+        ("Cluster/GetSettings", NOBODY, json!({})),
+        ("Cluster/UpdateSettings", NOBODY, json!({})),
+        ("Cluster/PlanMoves", NOBODY, json!({})),
+        ("Cluster/ListMoves", NOBODY, json!({})),
+        ("Cluster/CreateJoinToken", NOBODY, json!({})),
+        ("Cluster/Join", NOBODY, json!({"name": "n2", "peer_address": "127.0.0.1:1"})),
+        ("Cluster/DrainNode", NOBODY, json!({"node": "n1"})),
+        ("Cluster/ResumeNode", NOBODY, json!({"node": "n1"})),
+        ("Cluster/RemoveNode", NOBODY, json!({"node": "n1"})),
+        ("Cluster/Backup", NOBODY, json!({})),
+        ("Cluster/RecoverQueues", NOBODY, json!({})),
+        ("Items/ListItems", READERS, place.clone()),
+        ("Items/ChangeItems", ADMIN, json!({"env": env, "all": true, "action": "stop"})),
+        ("Items/GetItemLog", READERS, json!({"env": env, "kind": "parser", "name": "s"})),
+        ("Items/GetStatistics", READERS, json!({"env": env, "stream": "s"})),
+        ("Items/ListTags", READERS, place.clone()),
+        ("Items/CreateTag", ADMIN, json!({"env": env, "name": "t"})),
+        ("Items/UpdateTag", ADMIN, json!({"env": env, "name": "t", "active": false})),
         ("Queues/Publish", MESSENGERS, publish.clone()),
         ("Queues/PublishLarge", MESSENGERS, json!({"start": publish, "body_bytes": 1})),
         ("Queues/Get", MESSENGERS, queue.clone()),
@@ -97,7 +115,8 @@ fn each_call_is_open_to_exactly_its_roles_and_shows_nothing_of_another_environme
         run(&cluster, 0, &format!("env create {env}"));
         let (send, bind) =
             (format!("queue send q {env}"), format!("exchange bind amq.direct q --routing-key {env}"));
-        for command in ["queue create q", "queue create spare", &send, &bind] {
+        std::fs::write(cluster.dir.join("s.toml"), stream_spec("s", "sqlite:s.db")).unwrap();
+        for command in ["apply s.toml", "queue create q", "queue create spare", &send, &bind] {
             run(&cluster, 0, &format!("{command} --env {env}"));
         }
         run(&cluster, 0, &format!("token create {env} --role admin --env {env}"))["token"]["id"]

@@ -57,7 +57,7 @@ impl Changes {
                 );
             }
             for role in items::OF_A_STREAM {
-                let grew = self.check_item([old, queue], role, after, now_us, paths)?;
+                let grew = self.check_item([old, queue], role, [before, after], now_us, paths)?;
                 let cap = after.settings().cluster_instances_max();
                 require!(
                     NAME,
@@ -81,7 +81,7 @@ impl Changes {
         &mut self,
         [old, new]: [&QueueRecord; 2],
         role: Role,
-        catalog: &Catalog,
+        [before, catalog]: [&Catalog; 2],
         now_us: u64,
         paths: &mut Paths,
     ) -> Result<bool, crate::history::Violation> {
@@ -121,10 +121,13 @@ impl Changes {
         if !supervision.autoscale || count == 0 {
             return Ok(false);
         }
-        let settings = catalog.settings();
+        // A plan that was made before a change of the settings keeps the bounds of its time.
+        let settings = [before.settings(), catalog.settings()];
         let (least, most) = (supervision.instances_min, supervision.instances_max);
-        let within = count >= if least > 0 { least } else { settings.item_instances_min() }
-            && count <= if most > 0 { most } else { settings.item_instances_max() };
+        let within = settings.iter().any(|settings| {
+            count >= if least > 0 { least } else { settings.item_instances_min() }
+                && count <= if most > 0 { most } else { settings.item_instances_max() }
+        });
         require!(NAME, within, "{item} has {count} instances");
         let scaled =
             was.scaled != is.scaled && !was.instances.is_empty() && was.instances.len() != is.instances.len();

@@ -38,6 +38,9 @@ impl Cluster {
     pub(super) fn start_machine(&mut self, life: Life, address: Address, spawn: Spawn) -> Checked {
         let Some(process) = self.nodes[life.node].process(life) else { return Ok(()) };
         self.watch.started(&spawn, &mut self.paths)?;
+        if spawn.is_instance() && process.boot == 1 {
+            self.last_instance_start_us = self.agenda.now_us();
+        }
         let slot = Slot {
             spawn,
             inbox: Vec::new(),

@@ -112,6 +112,7 @@ pub struct Cluster {
     pub cues_views: bool,
     /// The most processor time that placement took in one run. It is no part of the trace.
     pub longest_plan: Duration,
+    pub last_instance_start_us: u64,
     /// By table: how long a parser computes for one batch.
     parse_us: BTreeMap<String, u64>,
     agenda: Agenda<Happening>,
@@ -154,6 +155,7 @@ impl Cluster {
             stopped: Vec::new(),
             cues_views: false,
             longest_plan: Duration::ZERO,
+            last_instance_start_us: 0,
             parse_us: scenario.all_streams().map(|load| (load.name, micros(load.parse_time))).collect(),
             endpoints: Endpoints::default(),
             agenda: Agenda::new(),

@@ -11,7 +11,7 @@ mod stream;
 mod tenancy;
 mod warden;
 
-use quayside_core::catalog::DEFAULT_ENV;
+use quayside_core::catalog::{DEFAULT_ENV, members};
 use quayside_core::group::Service;
 use quayside_core::queue::QueueState;
 use quayside_core::router::{Notice, Request};
@@ -168,7 +168,12 @@ pub fn status(group: GroupId, cluster: &Cluster) -> Option<QueueStatus> {
 
 /// Of a replica that has applied all that has committed.
 fn newest(group: GroupId, cluster: &Cluster) -> Option<&QueueState> {
-    let replicas = cluster.nodes.iter().filter_map(|node| match &node.group(group)?.spawn {
+    // Asking each node would make a run with many queues and nodes slow.
+    let nodes: Vec<_> = match cluster.watch.catalog.queues.get(&group) {
+        Some(queue) => members(queue).filter_map(|member| cluster.node_of(member.store)).collect(),
+        None => cluster.nodes.iter().collect(),
+    };
+    let replicas = nodes.into_iter().filter_map(|node| match &node.group(group)?.spawn {
         Spawn::Queue(queue) => Some(queue),
         _ => None,
     });

@@ -19,7 +19,9 @@ pub(crate) struct Crew {
     running: BTreeMap<Key, Member>,
     keys: BTreeMap<ClientId, Key>,
     /// Told to stop, and finishing what they hold.
-    retiring: BTreeMap<ClientId, Duty>,
+    retiring: BTreeMap<ClientId, Member>,
+    /// By item: the microseconds of this period in which its instances were busy, each divided by their number.
+    worked_us: BTreeMap<(GroupId, Role), u64>,
     next_gauges_ms: Option<u64>,
 }
 
@@ -28,7 +30,9 @@ struct Member {
     duty: Duty,
     plan: Plan,
     panics: u32,
+    /// Of its item, and how many instances that has in it.
     era: u64,
+    count: u64,
     /// One for each whole period of this era, as far back as the window goes.
     readings: VecDeque<Reading>,
     latest: Reading,
@@ -60,9 +64,9 @@ impl Crew {
         let is_outdated = |&(_, role, number): &Key, it: &mut Member| {
             wanted.get(&(role, number)).is_none_or(|(duty, plan)| (duty, plan) != (&it.duty, &it.plan))
         };
-        for (_, Member { client, duty, .. }) in self.running.extract_if(of_group, is_outdated) {
+        for (_, member @ Member { client, .. }) in self.running.extract_if(of_group, is_outdated) {
             self.keys.remove(&client);
-            self.retiring.insert(client, duty);
+            self.retiring.insert(client, member);
             cx.tell(Address::Client(client), Event::Retire);
         }
         for ((role, number), (duty, plan)) in wanted {
@@ -73,8 +77,9 @@ impl Crew {
                 let spawn = plan.clone().spawn(Shift::new(client, duty.clone()));
                 cx.effects.push(Effect::Start(Address::Client(client), spawn));
                 let (readings, latest) = Default::default();
-                Member { client, duty, plan, panics: 0, era, readings, latest, is_partial: true }
+                Member { client, duty, plan, panics: 0, era, count: 1, readings, latest, is_partial: true }
             });
+            member.count = queue.map_or(1, |queue| items::instances(queue, role).len() as u64);
             if std::mem::replace(&mut member.era, era) != era {
                 member.readings.clear();
                 member.is_partial = true;
@@ -88,7 +93,7 @@ impl Crew {
 
     /// Its successor takes the panic for a failure of its own, and so waits, retries or gives up by the item's settings.
     pub fn panicked(&mut self, client: ClientId, clients: &mut ClientId, cx: &mut Context) {
-        if let Some(duty) = self.retiring.remove(&client) {
+        if let Some(Member { duty, .. }) = self.retiring.remove(&client) {
             return Shift::new(client, duty).end(cx);
         }
         let Some(key) = self.keys.remove(&client) else { return };
@@ -104,7 +109,10 @@ impl Crew {
     }
 
     pub fn read(&mut self, client: ClientId, reading: Reading) {
-        if let Some(member) = self.keys.get(&client).and_then(|key| self.running.get_mut(key)) {
+        let running = self.keys.get(&client).and_then(|key| self.running.get_mut(key));
+        if let Some(member) = running.or(self.retiring.get_mut(&client)) {
+            *self.worked_us.entry((member.duty.group, member.duty.role)).or_default() +=
+                reading.busy_us / member.count;
             member.latest.busy_us += reading.busy_us;
             member.latest.occupied_us += reading.occupied_us;
         }
@@ -115,7 +123,8 @@ impl Crew {
         if self.next_gauges_ms.take_if(|due_ms| cx.now_ms >= *due_ms).is_some() {
             self.close_period(catalog, cx);
         }
-        if self.next_gauges_ms.is_none() && self.running.keys().any(|&(_, role, _)| role != Role::Webhook) {
+        let has_items = || self.running.keys().any(|&(_, role, _)| role != Role::Webhook);
+        if self.next_gauges_ms.is_none() && (!self.worked_us.is_empty() || has_items()) {
             let period_ms = cx.limits.gauge_ms;
             self.next_gauges_ms = Some(cx.now_ms.next_multiple_of(period_ms) + period_ms / 2);
         }
@@ -124,10 +133,9 @@ impl Crew {
 
     fn close_period(&mut self, catalog: &Catalog, cx: &mut Context) {
         let periods = (u64::from(catalog.settings().window_s()) * 1000).div_ceil(cx.limits.gauge_ms) as usize;
-        let (mut all, mut worked) = (Vec::new(), BTreeMap::<_, u64>::new());
+        let mut all = Vec::new();
         for (&(group, role, number), member) in &mut self.running {
             let latest = std::mem::take(&mut member.latest);
-            *worked.entry((group, role)).or_default() += latest.busy_us;
             if std::mem::take(&mut member.is_partial) {
                 continue;
             }
@@ -149,10 +157,10 @@ impl Crew {
                 body: Some(frame::Body::Gauges(Gauges { all: all.clone() })),
             });
         }
-        for ((group, role), busy_us) in worked.into_iter().filter(|&(_, busy_us)| busy_us > 0) {
-            let count =
-                catalog.queues.get(&group).map_or(1, |queue| items::instances(queue, role).len().max(1));
-            let worked = command::Kind::Worked(Worked { role: role.into(), busy_us: busy_us / count as u64 });
+        for ((group, role), busy_us) in
+            std::mem::take(&mut self.worked_us).into_iter().filter(|&(_, busy_us)| busy_us > 0)
+        {
+            let worked = command::Kind::Worked(Worked { role: role.into(), busy_us });
             let commands = vec![Command { unhurried: true, ..worked.into() }];
             cx.request(NO_CLIENT, group, Request::Submit { ticket: 0, commands });
         }

@@ -146,6 +146,7 @@ impl Shift {
     pub fn end(&mut self, cx: &mut Context) {
         if !self.is_ending() {
             self.stage = Stage::Ending { deadline_ms: cx.now_ms + FAREWELL_RETRIES * cx.limits.retry_ms };
+            cx.tell(Address::Supervisor, Event::Reading(self.client, std::mem::take(&mut self.reading)));
             self.request(Request::Close, cx);
             self.request(Request::one(FAREWELL_TICKET, self.state("stopped".into(), cx)), cx);
         }

@@ -16,7 +16,7 @@ use crate::{GroupId, StoreId};
 /// thousandths of a core.
 const EXCESS_PERCENT: i64 = 8;
 const EXCESS_MIN: i64 = 100;
-/// In thousandths of a core. A smaller gain is within the noise of the gauges.
+/// In thousandths of a core. A smaller gain, or one of less than half the instance, is within the gauges' noise.
 const GAIN_MIN: i64 = 40;
 
 #[derive(Clone, Copy, PartialEq)]
@@ -25,6 +25,30 @@ struct Movable {
     role: Role,
     number: usize,
     weight: i64,
+}
+
+/// What the pass by usage goes by. The sums are of the calm nodes.
+struct Scales {
+    usage: u64,
+    cores: u64,
+    movables: BTreeMap<StoreId, Vec<Movable>>,
+    /// The nodes that have had a part in a move.
+    relieved: BTreeSet<StoreId>,
+}
+
+impl Scales {
+    fn share(&self, site: &Site) -> i64 {
+        (self.usage * site.cores() / self.cores) as i64
+    }
+
+    fn excess(&self, site: &Site) -> i64 {
+        site.usage as i64 - self.share(site)
+    }
+
+    fn is_too_busy(&self, site: &Site) -> bool {
+        let limit = (self.share(site) * EXCESS_PERCENT / 100).max(EXCESS_MIN);
+        self.excess(site) > if self.relieved.contains(&site.node.store) { limit / 2 } else { limit }
+    }
 }
 
 impl Draft<'_> {
@@ -60,55 +84,67 @@ impl Draft<'_> {
     }
 
     fn balance_usage(&mut self, groups: &[GroupId]) {
-        let mut movables = self.movables(groups, true);
         let calm = || self.sites.values().filter(|site| site.is_calm);
-        let (usage, cores) = (calm().map(|it| it.usage).sum::<u64>(), calm().map(Site::cores).sum::<u64>());
-        let share = |site: &Site| (usage * site.cores() / cores) as i64;
-        let excess = |site: &Site| site.usage as i64 - share(site);
-        let mut relieved = BTreeSet::new();
-        loop {
-            let limit = |site: &Site| {
-                (share(site) * EXCESS_PERCENT / 100).max(EXCESS_MIN)
-                    / (1 + relieved.contains(&site.node.store) as i64)
-            };
-            let mut sites: Vec<_> = self.sites.values().filter(|site| site.is_calm).collect();
-            sites.sort_by_key(|site| excess(site));
-            let mut sources = sites.iter().rev().filter(|site| excess(site) > limit(site));
-            let best = sources.find_map(|source| {
-                let choices = movables.get(&source.node.store)?.iter().filter_map(|movable| {
-                    let beside = self.sites.get(&leader(self.queue(movable.group)));
-                    let beside = beside
-                        .filter(|site| self.may_take(site, movable) && excess(site) + movable.weight <= 0);
-                    let target =
-                        beside.or_else(|| sites.iter().copied().find(|site| self.may_take(site, movable)))?;
-                    let gap = excess(source) - excess(target) - movable.weight;
-                    (gap >= GAIN_MIN.max(movable.weight / 4)).then_some((*movable, target))
-                });
-                // The one that brings the node nearest to its share, and rather not one that is beside its leader.
-                let (movable, target) = choices.min_by_key(|(movable, target)| {
-                    let left = (excess(source) - movable.weight).abs().max(excess(target) + movable.weight);
-                    (
-                        left / GAIN_MIN,
-                        leader(self.queue(movable.group)) == source.node.store,
-                        Reverse(movable.weight),
-                    )
-                })?;
-                let percent = |site: &Site| site.usage / site.cores() / 10;
-                let (from, to) = (source.node, target.node);
-                let reason = format!(
-                    "{} was at {}% usage, and {} at {}%",
-                    from.name,
-                    percent(source),
-                    to.name,
-                    percent(target)
-                );
-                Some((movable, from.store, to.store, reason))
-            });
-            let Some((movable, from, to, reason)) = best else { return };
-            relieved.insert(from);
-            movables.entry(from).or_default().retain(|other| *other != movable);
+        let mut scales = Scales {
+            usage: calm().map(|site| site.usage).sum(),
+            cores: calm().map(Site::cores).sum(),
+            movables: self.movables(groups, true),
+            relieved: BTreeSet::new(),
+        };
+        while let Some((movable, [source, target])) =
+            self.relief(&scales, false).or_else(|| self.relief(&scales, true))
+        {
+            let percent = |site: &Site| site.usage / site.cores() / 10;
+            let (from, to) = (source.node, target.node);
+            let reason = format!(
+                "{} was at {}% usage, and {} at {}%",
+                from.name,
+                percent(source),
+                to.name,
+                percent(target)
+            );
+            let (from, to) = (from.store, to.store);
+            scales.relieved.extend([from, to]);
+            scales.movables.entry(from).or_default().retain(|other| *other != movable);
             self.move_instance(movable.group, movable.role, movable.number, to, &reason);
         }
+    }
+
+    /// The next move off the busiest node that has one. With `makes_room`, the target may go above its share too, if it
+    /// can then pass lighter instances on: a node that has only heavy ones can be helped in no other way.
+    fn relief(&self, scales: &Scales, makes_room: bool) -> Option<(Movable, [&Site<'_>; 2])> {
+        let excess = |site: &Site| scales.excess(site);
+        let mut sites: Vec<_> = self.sites.values().filter(|site| site.is_calm).collect();
+        sites.sort_by_key(|site| excess(site));
+        let room = |target: &Site, weight: i64| {
+            let all = scales.movables.get(&target.node.store).filter(|_| makes_room).into_iter().flatten();
+            all.map(|it| it.weight).filter(|&light| 2 * light <= weight).sum::<i64>().min(weight)
+        };
+        sites.iter().rev().filter(|site| scales.is_too_busy(site)).find_map(|&source| {
+            let choices = scales.movables.get(&source.node.store)?.iter().filter_map(|movable| {
+                let Movable { group, weight, .. } = *movable;
+                let gains = |target: &&Site| {
+                    let gap = excess(source) - (excess(target) + weight - room(target, weight));
+                    gap >= GAIN_MIN.max(weight / 2)
+                        && target.node.store != source.node.store
+                        && self.may_take(target, movable)
+                };
+                let beside =
+                    self.sites.get(&leader(self.queue(group))).filter(|site| excess(site) + weight <= 0);
+                let others = sites.iter().copied().take_while(|site| excess(site) < 0);
+                Some((*movable, beside.into_iter().chain(others).find(gains)?))
+            });
+            // The one that brings both nearest to their shares, and rather not one that is beside its leader.
+            let (movable, target) = choices.min_by_key(|(movable, target)| {
+                let left = (excess(source) - movable.weight).abs().max(excess(target) + movable.weight);
+                (
+                    left / GAIN_MIN,
+                    leader(self.queue(movable.group)) == source.node.store,
+                    Reverse(movable.weight),
+                )
+            })?;
+            Some((movable, [source, target]))
+        })
     }
 
     /// An idle instance costs little, so only a node with less than half of the mean number gets any.

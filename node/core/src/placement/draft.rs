@@ -44,6 +44,7 @@ pub(super) struct Draft<'a> {
     pub survey: &'a Survey,
     pub settings: ClusterSettings,
     pub sites: BTreeMap<StoreId, Site<'a>>,
+    pub has_zones: bool,
     /// A replica should move, and its nodes have no room for another move.
     pub has_waiting: bool,
     changed: BTreeMap<GroupId, (QueueRecord, Vec<Move>)>,
@@ -79,9 +80,17 @@ impl<'a> Draft<'a> {
             };
             (store, site)
         });
-        let (sites, settings) = (sites.collect(), catalog.settings());
-        let mut draft =
-            Draft { catalog, peers, survey, settings, sites, has_waiting: false, changed: BTreeMap::new() };
+        let (sites, settings, has_zones) = (sites.collect(), catalog.settings(), zones.len() > 1);
+        let mut draft = Draft {
+            catalog,
+            peers,
+            survey,
+            settings,
+            sites,
+            has_zones,
+            has_waiting: false,
+            changed: BTreeMap::new(),
+        };
         catalog.queues.values().for_each(|queue| draft.tally(queue, true));
         draft
     }
@@ -154,9 +163,17 @@ impl<'a> Draft<'a> {
     pub fn weight(&self, queue: &QueueRecord, role: Role, number: usize, assignment: &Assignment) -> u32 {
         let gauge = self.survey.gauges.get(&(queue.group, role, number as u32));
         let gauge = gauge.filter(|it| it.epoch == assignment.epoch && (it.steady || assignment.weight == 0));
-        Some(gauge.map_or(assignment.weight, |gauge| gauge.busy))
-            .filter(|&busy| busy >= IDLE_BELOW)
-            .unwrap_or(0)
+        let weight = gauge.map_or(assignment.weight, |gauge| {
+            // Parsers take turns at one queue, so their differences are noise, and would move them to and fro.
+            let sharing = if role == Role::Parser { 0..=u32::MAX } else { gauge.number..=gauge.number };
+            let all = self
+                .survey
+                .gauges
+                .range((gauge.group, role, *sharing.start())..=(gauge.group, role, *sharing.end()));
+            let alike = all.map(|(_, it)| it).filter(|it| (it.era, it.steady) == (gauge.era, gauge.steady));
+            alike.clone().map(|it| it.busy).sum::<u32>() / alike.count() as u32
+        });
+        if weight < IDLE_BELOW { 0 } else { weight }
     }
 
     fn tally(&mut self, queue: &QueueRecord, is_added: bool) {
@@ -174,10 +191,9 @@ impl<'a> Draft<'a> {
             count(&mut self.sites, leader(queue), |site| &mut site.leaders);
         }
         // A move that cannot go on must not keep others waiting.
-        if catalog::is_moving(queue)
-            && self.can_change(queue)
-            && queue.arriving.iter().all(|&it| self.peers.is_up(it))
-        {
+        let can_arrive =
+            |voter: &Member| !queue.arriving.contains(&voter.store) || self.peers.is_up(voter.store);
+        if catalog::is_moving(queue) && self.can_change(queue) && voters(queue).iter().all(can_arrive) {
             for store in queue.leaving.iter().map(|member| member.store).chain(queue.arriving.iter().copied())
             {
                 count(&mut self.sites, store, |site| &mut site.moving);

@@ -135,60 +135,50 @@ impl Draft<'_> {
         });
     }
 
-    /// Moves a replica where that spreads its queue over more zones, or where one node has two more than another.
+    /// A move that spreads a queue over more zones, or that is between nodes of which one has two more replicas.
+    fn evening_move(&self, queue: &QueueRecord, fewest: usize) -> Option<([StoreId; 2], String)> {
+        // A transient queue's end is judged by its members' restarts, so those change only if they must.
+        let is_lasting = queue.spec.as_ref().is_some_and(|it| !it.transient) && !catalog::is_temporary(queue);
+        let mut sources: Vec<_> = voters(queue).iter().map(|voter| &self.sites[&voter.store]).collect();
+        if !is_lasting || catalog::is_moving(queue) || !sources.iter().all(|site| site.is_calm) {
+            return None;
+        }
+        let crowding =
+            |from, site: &Site| if self.has_zones { self.neighbours(queue, site.zone, from) } else { 0 };
+        sources.retain(|site| site.replicas >= fewest + 2 || crowding(site.node.store, site) > 0);
+        sources.sort_by_key(|site| {
+            (Reverse((crowding(site.node.store, site), site.replicas)), site.node.store == leader(queue))
+        });
+        sources.into_iter().find_map(|source| {
+            let from = source.node.store;
+            let crowded = crowding(from, source);
+            let helps = |site: &Site| (crowding(from, site), site.replicas + 1) < (crowded, source.replicas);
+            let to =
+                self.destination(queue, from, |site| site.is_calm && site.has_disk_room && helps(site))?;
+            let (names, target) = ([from, to].map(|store| self.name(store)), &self.sites[&to]);
+            let reason = match crowding(from, target) < crowded {
+                true => "its zone had another replica of the queue".to_owned(),
+                false => format!(
+                    "{} had {} replicas, and {} had {}",
+                    names[0], source.replicas, names[1], target.replicas
+                ),
+            };
+            Some(([from, to], reason))
+        })
+    }
+
     pub(super) fn even_replicas(&mut self, groups: &[GroupId]) {
-        let has_zones = self.sites.values().any(|site| site.zone > 0);
-        loop {
-            let mut moved = false;
-            let fewest =
-                self.sites.values().filter(|site| site.is_calm).map(|site| site.replicas).min().unwrap_or(0);
+        let mut moved = true;
+        while std::mem::take(&mut moved) {
+            let calm = self.sites.values().filter(|site| site.is_calm);
+            let fewest = calm.map(|site| site.replicas).min().unwrap_or(0);
             for &group in groups {
-                let queue = self.queue(group);
-                // A transient queue's end is judged by its members' restarts, so those change only if they must.
-                let is_lasting =
-                    queue.spec.as_ref().is_some_and(|it| !it.transient) && !catalog::is_temporary(queue);
-                if !is_lasting || catalog::is_moving(queue) {
-                    continue;
-                }
-                let sources = voters(queue).iter().map(|voter| (voter.store, &self.sites[&voter.store]));
-                if !sources.clone().all(|(_, site)| site.is_calm) {
-                    continue;
-                }
-                let crowding =
-                    |store, site: &Site| if has_zones { self.neighbours(queue, site.zone, store) } else { 0 };
-                let Some((from, source)) = sources.min_by_key(|&(store, site)| {
-                    (Reverse((crowding(store, site), site.replicas)), store == leader(queue))
-                }) else {
-                    continue;
-                };
-                let crowded = crowding(from, source);
-                if crowded == 0 && source.replicas < fewest + 2 {
-                    continue;
-                }
-                let helps =
-                    |site: &Site| (crowding(from, site), site.replicas + 1) < (crowded, source.replicas);
-                let Some(to) =
-                    self.destination(queue, from, |site| site.is_calm && site.has_disk_room && helps(site))
-                else {
-                    continue;
-                };
-                let reason = match crowding(from, &self.sites[&to]) < crowded {
-                    true => "its zone had another replica of the queue".to_owned(),
-                    false => format!(
-                        "{} had {} replicas, and {} had {}",
-                        self.name(from),
-                        source.replicas,
-                        self.name(to),
-                        self.sites[&to].replicas
-                    ),
-                };
-                if self.has_room_to_move([from, to]) {
-                    self.move_replica(group, [from, to], &reason);
+                if let Some((stores, reason)) = self.evening_move(self.queue(group), fewest)
+                    && self.has_room_to_move(stores)
+                {
+                    self.move_replica(group, stores, &reason);
                     moved = true;
                 }
-            }
-            if !moved {
-                return;
             }
         }
     }

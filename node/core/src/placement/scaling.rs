@@ -93,13 +93,14 @@ impl Draft<'_> {
         let store_of_last = |draft: &Draft| {
             items::instances(draft.queue(group), role).get(last as usize).map_or(0, |it| it.store)
         };
-        let from = store_of_last(self);
+        let (from, weight) =
+            (store_of_last(self), usage.shares.map_or(0, |it| it.busy * usage.count / count));
         self.edit(group, |queue| items::item_mut(queue, role).scaled = count);
         self.place(group, role);
         self.edit(group, |queue| {
             let added =
                 items::item_mut(queue, role).instances.get_mut(last as usize).filter(|it| it.store != 0);
-            added.into_iter().for_each(|added| added.reason = reason.into());
+            added.into_iter().for_each(|added| (added.reason, added.weight) = (reason.into(), weight));
         });
         self.record(group, items::instance_name(role, last), [from, store_of_last(self)], reason);
         *usage = self.usage(group, role).expect("it is still autoscaled");

@@ -24,6 +24,8 @@ pub fn check(group: GroupId, trail: &Trail, shared: &Shared, cluster: &mut Clust
     let Owner { life, left, .. } = shared.ledger.owners[queue];
     let seemed_gone = cluster.life(life.node) != Some(life) || !shared.is_calm(cluster);
     let has_cause = match trail.closure {
+        // A node that is told to stop ends its connections.
+        Some(Closure::Asked) if cluster.stopped.contains(&life) => true,
         Some(Closure::Asked) => left.is_some_and(|committed| trail.closed_at > committed),
         Some(Closure::NodesWereDown) => cluster.life(life.node) != Some(life),
         Some(Closure::LastConsumerLeft | Closure::Unused) => false,
