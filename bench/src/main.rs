@@ -1,5 +1,6 @@
 //! Measures Quayside beside its peers, in one run on one machine. docs/performance.md has the method.
 
+mod formats;
 mod queues;
 mod sample;
 mod scale;
@@ -21,6 +22,8 @@ enum Part {
     Pgloader,
     /// Time and memory with a file ten times the size
     Tenfold,
+    /// Bytes to typed records on one core, beside the `csv` crate
+    Formats,
     /// Messages through queues on three nodes, beside RabbitMQ and NATS
     Queues,
     /// Disk, while a million messages pass one that is stuck, and after a drain
@@ -41,7 +44,7 @@ struct Arguments {
     /// Of the file
     #[arg(long, default_value_t = 1_000_000)]
     rows: u64,
-    /// Each figure is the median of this many
+    /// Each figure is the median of this many, or for formats the best
     #[arg(long, default_value_t = 5, value_parser = clap::value_parser!(u32).range(1..))]
     runs: u32,
     /// The folder of public files. With it, the rows are those of csv/large/navaids.csv; else they are made up
@@ -58,7 +61,11 @@ fn main() -> anyhow::Result<()> {
     let Arguments { parts, rows, runs, public_data, binary, queues } = Arguments::parse();
     let parts = if parts.is_empty() { Part::value_variants().to_vec() } else { parts };
     let binary = std::path::absolute(binary.unwrap_or(std::env::current_exe()?.with_file_name("quayside")))?;
-    anyhow::ensure!(binary.exists(), "{} is missing; ./run build makes it", binary.display());
+    anyhow::ensure!(
+        binary.exists() || parts == [Part::Formats],
+        "{} is missing; ./run build makes it",
+        binary.display()
+    );
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     if [Part::Sqlite, Part::Postgres, Part::Pgloader, Part::Tenfold].iter().any(|part| parts.contains(part)) {
         let sample = sample::Sample::new(public_data.as_deref())?;
@@ -69,6 +76,7 @@ fn main() -> anyhow::Result<()> {
         until_interrupted(async {
             for part in parts {
                 match part {
+                    Part::Formats => formats::run(public_data.as_deref(), runs)?,
                     Part::Queues => queues::run(&binary, &queues, runs).await?,
                     Part::Disk => scale::disk(&binary).await?,
                     Part::Backlog => scale::backlog(&binary).await?,

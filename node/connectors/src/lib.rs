@@ -3,5 +3,5 @@
 mod files;
 mod sink;
 
-pub use files::{Directory, FileReader, Printed, print_records, stamp};
-pub use sink::{Ledger, LoadStart, Sink, SinkError, SinkUrl, begin_load, finish_load};
+pub use files::{Directory, FileReader, Printed, inline_files, print_records, stamp};
+pub use sink::{Gate, Ledger, LoadStart, Sink, SinkError, SinkUrl, begin_load, finish_load};

@@ -5,8 +5,12 @@ use quayside_protocol::internal::Batch;
 use serde::{Deserialize, Serialize};
 
 use crate::column::Column;
-use crate::csv;
+use crate::csv::{self, Start};
+use crate::format::{Opened, Shape};
+use crate::frames::Frames;
+use crate::inference::Notation;
 use crate::records::Records;
+use crate::settings::Settings;
 
 /// Well above any batch that a cutter makes.
 const DATA_BYTES_MAX: usize = 64 << 20;
@@ -14,20 +18,26 @@ const DATA_BYTES_MAX: usize = 64 << 20;
 /// Travels as JSON, which is small beside the data and lets an operator read it.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Layout {
-    pub format: Format,
+    pub shape: Shape,
+    /// Those found in the head of a text file.
     pub columns: Vec<Column>,
+    pub notation: Notation,
+    /// The folded names of the table's columns that the file may lack.
+    pub optional: Vec<String>,
+    /// The records were turned into UTF-8 from another encoding.
+    pub transcoded: bool,
     /// The batch begins with the rest of a line that was read when the file ended there.
     pub starts_mid_line: bool,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub(crate) enum Format {
-    Csv(csv::Shape),
-}
-
 impl Layout {
+    pub fn new(shape: Shape, columns: Vec<Column>, settings: &Settings) -> Layout {
+        let (notation, optional) = (settings.notation.clone(), settings.optional.clone());
+        Layout { shape, columns, notation, optional, transcoded: false, starts_mid_line: false }
+    }
+
     pub fn encode(&self) -> Bytes {
-        serde_json::to_vec(self).expect("a layout has no maps").into()
+        serde_json::to_vec(self).expect("a layout's maps have text for keys").into()
     }
 }
 
@@ -59,10 +69,18 @@ impl<'a> Unpacked<'a> {
     }
 
     pub fn records(&self) -> Result<Records<'_>, DamagedBatch> {
-        let Format::Csv(shape) = &self.layout.format;
-        let place = csv::Start { line: self.batch.first_line, mid_line: self.layout.starts_mid_line };
-        let records = csv::parse(&self.data, shape, &self.layout.columns, place, self.batch.records as usize);
-        let found = (records.row_count() + records.failed.len()) as u64 + records.filtered;
+        let (data, layout) = (&self.data, &self.layout);
+        let start = Start { line: self.batch.first_line, mid_line: layout.starts_mid_line };
+        let records = match layout.shape.open().map_err(|error| damaged(self.batch, error))? {
+            Opened::Framed(reader) => reader.read(Frames { data, start, layout }),
+            Opened::Csv(shape) => {
+                let mut records =
+                    csv::parse(data, &shape, &layout.columns, start, self.batch.records as usize);
+                records.optional = (!self.batch.admitted).then_some(&layout.optional);
+                records
+            }
+        };
+        let found = (records.count() + records.failed.len()) as u64 + records.filtered;
         if found != self.batch.records {
             return Err(damaged(self.batch, format!("it has {found} records, not {}", self.batch.records)));
         }

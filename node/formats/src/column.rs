@@ -116,6 +116,8 @@ pub enum Misfit {
     AmbiguousNumber,
     #[error("is ambiguous as a date; the setting `date_order` decides")]
     AmbiguousDate,
+    #[error("is no date, unless it is a spreadsheet's day number; the setting `day_numbers` decides")]
+    DayNumber,
 }
 
 impl Misfit {
@@ -137,6 +139,12 @@ pub struct Column {
     pub kind: Kind,
     /// Whether a setting gave the kind. Records that do not fit it then fail.
     pub(crate) declared: bool,
+    /// Whether a setting or the format gave the kind, so that a table's column must hold all of that kind.
+    pub(crate) firm: bool,
+    /// Some cells are JSON arrays.
+    pub(crate) holds_json: bool,
+    /// The symbol that its numbers may have.
+    pub(crate) currency: Option<char>,
     pub(crate) decimal: DecimalMark,
     pub(crate) grouping: Grouping,
     pub(crate) dates: DateStyle,
@@ -144,14 +152,31 @@ pub struct Column {
 
 impl Column {
     pub(crate) fn text(name: String) -> Column {
-        let (decimal, grouping) = (DecimalMark::Unknown, Grouping::None);
-        Column { name, kind: Kind::Text, declared: false, decimal, grouping, dates: DateStyle::default() }
+        Column {
+            name,
+            kind: Kind::Text,
+            declared: false,
+            firm: false,
+            holds_json: false,
+            currency: None,
+            decimal: DecimalMark::Point,
+            grouping: Grouping::None,
+            dates: DateStyle::default(),
+        }
+    }
+
+    /// For cells that the format itself spells, in plain notation.
+    pub(crate) fn typed(name: &str, kind: Kind) -> Column {
+        Column { kind, firm: true, ..Column::text(name.to_owned()) }
     }
 
     /// Reads a trimmed cell that is known to be meant as a number.
     #[inline]
     pub fn number<'a>(&self, cell: &'a str, scratch: &'a mut String) -> Result<Number<'a>, Misfit> {
-        number::read(cell, self.decimal, self.grouping, scratch)
+        match self.currency {
+            None => number::read(cell, self.decimal, self.grouping, scratch),
+            Some(symbol) => number::read_amount(cell, symbol, self.decimal, self.grouping, scratch),
+        }
     }
 
     /// A short cut to [`Column::value`] for the commonest cells. `None` says nothing about the cell.
@@ -275,7 +300,7 @@ impl Column {
 
     /// What a table's column of `kind` becomes before it sees any of this column's cells.
     pub fn starting_kind(&self, kind: Kind) -> Kind {
-        if self.declared || kind == Kind::Empty { kind.widen(self.kind) } else { kind }
+        if self.firm || kind == Kind::Empty { kind.widen(self.kind) } else { kind }
     }
 
     /// What a column of `kind` becomes when it must hold this cell too.
@@ -288,6 +313,8 @@ impl Column {
             Ok(_) => kind,
             // A file that happens to be ambiguous must not turn the dates of earlier files into text.
             Err(misfit) if misfit.is_ambiguity() && self.kind == Kind::Text => kind,
+            // Nor must one whose dates have lost their format in a spreadsheet.
+            Err(Misfit::DayNumber) if matches!(self.kind, Kind::Integer | Kind::Real) => kind,
             Err(_) => kind.widen(self.kind_of(cell, scratch)),
         }
     }

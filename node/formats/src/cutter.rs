@@ -3,27 +3,27 @@
 //! Where a batch ends depends only on the bytes from its start, the file's head and the settings. So a cutter
 //! that resumes at a mark makes the batches that the first one would have made.
 
-use std::io::{self, Read};
+use std::io::{self, Read, Seek};
 
 use bytes::Bytes;
 use quayside_protocol::internal::{Batch, Mark};
-use xxhash_rust::xxh3::{Xxh3, xxh3_128};
+use xxhash_rust::xxh3::xxh3_128;
 
-use crate::batch::{Format, Layout};
-use crate::column::Column;
+use crate::batch::Layout;
 use crate::csv::{self, is_blank, is_line_end};
+use crate::encoding::Charset;
+use crate::format::{self, Opened};
+use crate::frames::{Fault, Framer, Input, Nesting};
 use crate::settings::Settings;
+use crate::unpack::unpack;
+use crate::window::Window;
 
 pub const RECORD_BYTES_MAX: usize = 16 << 20;
-const BATCH_RECORDS_MAX: u64 = 16_384;
-/// The layout is inferred from this much.
-const HEAD_BYTES: usize = 1 << 20;
+pub(crate) const BATCH_RECORDS_MAX: u64 = 16_384;
 /// Read beyond a batch's size, for the record that crosses it.
 const OVERHANG_BYTES: usize = 16 << 10;
 /// Raise this with any change to where batches end, so that a half-done load is not resumed across it.
 const CUTS_VERSION: u32 = 1;
-const OTHER_FORMATS: [&str; 11] =
-    ["json", "jsonl", "ndjson", "xml", "xls", "xlsx", "parquet", "pdf", "gz", "zst", "zip"];
 
 #[derive(Debug, thiserror::Error)]
 pub enum ReadError {
@@ -33,7 +33,24 @@ pub enum ReadError {
     #[error("{0}")]
     Invalid(String),
     #[error(transparent)]
-    Io(#[from] io::Error),
+    Io(io::Error),
+}
+
+impl From<io::Error> for ReadError {
+    fn from(error: io::Error) -> ReadError {
+        // Only the system's errors may pass. The others come from unpacking what was read.
+        if error.raw_os_error().is_some() {
+            ReadError::Io(error)
+        } else {
+            ReadError::Invalid(error.to_string())
+        }
+    }
+}
+
+impl From<String> for ReadError {
+    fn from(reason: String) -> ReadError {
+        ReadError::Invalid(reason)
+    }
 }
 
 #[derive(Debug, PartialEq)]
@@ -44,10 +61,12 @@ pub struct Piece {
     pub last: bool,
 }
 
-pub struct Cutter<R> {
-    window: Window<R>,
+pub struct Cutter {
+    window: Window,
     name: String,
     layout: Layout,
+    format: Opened,
+    nesting: Nesting,
     notes: Vec<String>,
     batch_bytes: usize,
     line: u64,
@@ -58,26 +77,29 @@ pub struct Cutter<R> {
 #[derive(Default)]
 struct Stretch {
     bytes: usize,
-    records: u64,
-    lines: u64,
+    /// For CSV, whose batches are the file's own bytes, it only counts.
+    framer: Framer,
 }
 
-impl<R: Read> Cutter<R> {
-    /// `reader` is at the start of the file, also when resuming `from` a mark.
-    pub fn open(reader: R, name: &str, settings: &Settings, from: Option<&Mark>) -> Result<Self, ReadError> {
-        let mut window = Window::new(reader);
-        window.fill(HEAD_BYTES + 1)?;
-        let head = check_format(name, settings).and_then(|()| {
-            csv::read_head(&window.bytes[..window.bytes.len().min(HEAD_BYTES)], window.ended, settings)
-        });
+impl Cutter {
+    /// `file` is at its start, also when resuming `from` a mark.
+    pub fn open(
+        file: impl Read + Seek + Send + 'static,
+        name: &str,
+        settings: &Settings,
+        from: Option<&Mark>,
+    ) -> Result<Cutter, ReadError> {
+        let (mut window, head) = format::read_head(unpack(file, name, settings)?, settings)?;
         // Another file under the same name is reported as that, whatever is wrong with it.
         let last_bytes = from.map(|mark| window.skip_to(mark)).transpose()?;
-        let head = head.map_err(ReadError::Invalid)?;
+        let head = head?;
 
         let mut cutter = Cutter {
             window,
             name: name.to_owned(),
+            format: head.layout.shape.open()?,
             layout: head.layout,
+            nesting: head.nesting,
             notes: head.notes,
             batch_bytes: settings.batch_bytes(),
             line: from.map_or(1, |mark| mark.line),
@@ -87,7 +109,8 @@ impl<R: Read> Cutter<R> {
         if header_bytes_left > 0 {
             cutter.window.consume(header_bytes_left);
             cutter.line = head.data_start.line;
-        } else if let Some(last_bytes) = last_bytes.filter(|_| cutter.window.offset > 0) {
+        } else if let Some((mark, last_bytes)) = from.zip(last_bytes).filter(|_| cutter.window.offset > 0) {
+            cutter.nesting = serde_json::from_slice(&mark.nesting).unwrap_or_default();
             cutter.rejoin(last_bytes, head.data_start.offset as u64)?;
         }
         Ok(cutter)
@@ -95,21 +118,20 @@ impl<R: Read> Cutter<R> {
 
     /// Deals with a mark that was made at the end of a file which has since grown.
     fn rejoin(&mut self, last_bytes: [u8; 2], data_offset: u64) -> io::Result<()> {
-        let Format::Csv(shape) = &self.layout.format;
-        let unit_bytes = shape.charset.unit_bytes();
+        let charset = match &self.format {
+            Opened::Csv(shape) => shape.charset,
+            Opened::Framed(reader) if reader.is_by_lines() => Charset::UTF_8,
+            Opened::Framed(_) => return Ok(()),
+        };
+        let unit_bytes = charset.unit_bytes();
         self.window.fill(unit_bytes)?;
-        let before = shape.charset.units(&last_bytes[2 - unit_bytes..])[0];
-        let after = self.window.bytes.get(..unit_bytes).map(|unit| shape.charset.units(unit)[0]);
+        let before = charset.units(&last_bytes[2 - unit_bytes..])[0];
+        let after = self.window.bytes.get(..unit_bytes).map(|unit| charset.units(unit)[0]);
         if before == b'\r' && after == Some(b'\n') {
             self.window.consume(unit_bytes);
         }
         self.layout.starts_mid_line = !is_line_end(before) && self.window.offset > data_offset;
         Ok(())
-    }
-
-    /// Empty only for a file with no header and no records.
-    pub fn columns(&self) -> &[Column] {
-        &self.layout.columns
     }
 
     /// What was guessed about the file or left as text, each with the setting that decides.
@@ -122,148 +144,134 @@ impl<R: Read> Cutter<R> {
         format!("{CUTS_VERSION}-{}-{:032x}", self.batch_bytes, xxh3_128(&self.layout.encode()))
     }
 
-    /// A batch with the file's columns and no records.
+    /// What the file's lines are called in a message: a binary file has records.
+    pub fn unit(&self) -> &'static str {
+        match &self.format {
+            Opened::Csv(_) => "line",
+            Opened::Framed(reader) => reader.unit(),
+        }
+    }
+
+    /// A batch with the file's tables and columns, and no records.
     pub fn header(&self) -> Batch {
         Batch { source: self.name.clone(), layout: self.layout.encode(), ..Batch::default() }
     }
 
     pub fn cut(&mut self, run: u64, compress: bool) -> Result<Piece, ReadError> {
         loop {
-            let stretch = self.next_stretch()?;
-            let data = &self.window.bytes[..stretch.bytes];
-            let batch = (stretch.records > 0).then(|| Batch {
-                run,
-                source: self.name.clone(),
-                ordinal: self.ordinal,
-                first_line: self.line,
-                records: stretch.records,
-                layout: self.layout.encode(),
-                data: if compress { lz4_flex::block::compress_prepend_size(data) } else { data.to_vec() }
-                    .into(),
-                compressed: compress,
+            let Stretch { bytes, framer } = self.next_stretch()?;
+            let batch = (framer.records > 0).then(|| {
+                let own_bytes = matches!(self.format, Opened::Csv(_)).then(|| &self.window.bytes[..bytes]);
+                let data = match own_bytes {
+                    _ if compress => {
+                        lz4_flex::block::compress_prepend_size(own_bytes.unwrap_or(&framer.data))
+                    }
+                    Some(own_bytes) => own_bytes.to_vec(),
+                    None => framer.data,
+                };
+                let (ordinal, first_line, records) = (self.ordinal, self.line, framer.records);
+                Batch {
+                    run,
+                    ordinal,
+                    first_line,
+                    records,
+                    data: data.into(),
+                    compressed: compress,
+                    ..self.header()
+                }
             });
-            self.window.consume(stretch.bytes);
+            self.window.consume(bytes);
             self.layout.starts_mid_line = false;
-            self.line += stretch.lines;
+            self.line += framer.lines;
             self.ordinal += u64::from(batch.is_some());
             self.window.fill(1)?;
-            let last = self.window.bytes.is_empty();
+            let last = self.window.bytes.is_empty() && self.nesting.unclosed().is_none();
             if batch.is_some() || last {
-                let (offset, fingerprint) = (self.window.offset, self.window.fingerprint());
-                return Ok(Piece {
-                    batch,
-                    to: Mark { offset, fingerprint, line: self.line, ordinal: self.ordinal },
-                    last,
-                });
+                return Ok(Piece { batch, to: self.mark(), last });
             }
         }
     }
 
+    fn mark(&self) -> Mark {
+        let nesting = match &self.nesting {
+            Nesting::Nothing => Bytes::new(),
+            nesting => serde_json::to_vec(nesting).expect("a nesting has no maps").into(),
+        };
+        let (offset, fingerprint) = (self.window.offset, self.window.fingerprint());
+        Mark { offset, fingerprint, line: self.line, ordinal: self.ordinal, nesting }
+    }
+
+    /// The records before a fault make a batch first, so what lands does not depend on the batch size.
     fn next_stretch(&mut self) -> Result<Stretch, ReadError> {
         let mut stretch = Stretch::default();
         let mut wanted = self.batch_bytes + OVERHANG_BYTES;
-        loop {
+        let fault = loop {
             self.window.fill(wanted)?;
-            if self.extend(&mut stretch, wanted) {
-                return Ok(stretch);
+            match self.extend(&mut stretch, wanted) {
+                Ok(true) => return Ok(stretch),
+                Ok(false) => {}
+                Err(fault) => break fault,
             }
             let open_bytes = wanted - stretch.bytes;
-            if open_bytes < RECORD_BYTES_MAX {
-                wanted = stretch.bytes + (open_bytes * 4).min(RECORD_BYTES_MAX);
-            } else if stretch.bytes > 0 {
-                return Ok(stretch);
-            } else {
-                return Err(ReadError::Invalid(format!(
-                    "line {}: the record is longer than {} MiB; look for an unclosed quote there, \
-                     or set quote=none",
-                    self.line,
-                    RECORD_BYTES_MAX >> 20
-                )));
+            if open_bytes >= RECORD_BYTES_MAX {
+                let advice = match &self.format {
+                    Opened::Csv(_) => "look for an unclosed quote there, or set quote=none",
+                    Opened::Framed(reader) => reader.advice(),
+                };
+                break format!("the record is longer than {} MiB; {advice}", RECORD_BYTES_MAX >> 20).into();
             }
+            wanted = stretch.bytes + (open_bytes.max(OVERHANG_BYTES) * 4).min(RECORD_BYTES_MAX);
+        };
+        if stretch.bytes > 0 {
+            return Ok(stretch);
         }
+        Err(format!("{} {}: {}", self.unit(), self.line + fault.lines, fault.reason).into())
     }
 
     /// Adds the records within the window's first `visible` bytes. Returns whether the batch is done.
-    fn extend(&self, stretch: &mut Stretch, visible: usize) -> bool {
-        let Format::Csv(shape) = &self.layout.format;
-        let complete = self.window.ended && self.window.bytes.len() <= visible;
-        let end =
-            if complete { self.window.bytes.len() } else { visible - visible % shape.charset.unit_bytes() };
-        let (start, bytes) = (stretch.bytes, &self.window.bytes[stretch.bytes..end]);
+    fn extend(&mut self, stretch: &mut Stretch, visible: usize) -> Result<bool, Fault> {
+        let input = self.window.first(visible);
+        let reader = match &self.format {
+            Opened::Csv(shape) => return Ok(stretch.extend_csv(shape, input, self.batch_bytes)),
+            Opened::Framed(reader) => reader,
+        };
+        stretch.framer.data.reserve(input.bytes.len() - stretch.bytes);
+        while stretch.has_room(self.batch_bytes) {
+            let rest = Input { bytes: &input.bytes[stretch.bytes..], ..input };
+            if rest.bytes.is_empty() {
+                let unclosed = self.nesting.unclosed().filter(|_| rest.complete);
+                return unclosed.map_or(Ok(rest.complete), |reason| Err(reason.into()));
+            }
+            let Some(bytes) = stretch.framer.step(&**reader, rest, &mut self.nesting)? else {
+                return Ok(false);
+            };
+            stretch.bytes += bytes;
+        }
+        Ok(true)
+    }
+}
+
+impl Stretch {
+    fn has_room(&self, batch_bytes: usize) -> bool {
+        self.bytes < batch_bytes && self.framer.records < BATCH_RECORDS_MAX
+    }
+
+    fn extend_csv(&mut self, shape: &csv::Shape, input: Input, batch_bytes: usize) -> bool {
+        let Input { bytes, complete } = input;
+        let end = if complete { bytes.len() } else { bytes.len() - bytes.len() % shape.charset.unit_bytes() };
+        let (start, bytes) = (self.bytes, &bytes[self.bytes..end]);
         let units = shape.charset.units(bytes);
         let mut position = 0;
-        while stretch.bytes < self.batch_bytes && stretch.records < BATCH_RECORDS_MAX {
+        while self.has_room(batch_bytes) {
             if position == units.len() {
                 return complete;
             }
             let Some(extent) = shape.dialect.scan(&units, position, complete, &mut ()) else { return false };
-            stretch.records += u64::from(!is_blank(&units[position..extent.end]));
-            stretch.lines += extent.lines;
-            stretch.bytes = start + shape.charset.byte_range(position..extent.next, bytes).end;
+            self.framer.records += u64::from(!is_blank(&units[position..extent.end]));
+            self.framer.lines += shape.lines_of(extent);
+            self.bytes = start + shape.charset.byte_range(position..extent.next, bytes).end;
             position = extent.next;
         }
         true
-    }
-}
-
-fn check_format(name: &str, settings: &Settings) -> Result<(), String> {
-    let extension = name.rsplit_once('.').map(|(_, extension)| extension.to_ascii_lowercase());
-    match extension.filter(|extension| !settings.format_given && OTHER_FORMATS.contains(&extension.as_str()))
-    {
-        Some(extension) => {
-            Err(format!(".{extension} files are not supported; if this is CSV, set the format to csv"))
-        }
-        None => Ok(()),
-    }
-}
-
-/// The bytes that were read and not yet cut, and a hash of all before them.
-struct Window<R> {
-    reader: R,
-    bytes: Vec<u8>,
-    /// Of `bytes` in the file.
-    offset: u64,
-    hasher: Xxh3,
-    ended: bool,
-}
-
-impl<R: Read> Window<R> {
-    fn new(reader: R) -> Window<R> {
-        Window { reader, bytes: Vec::new(), offset: 0, hasher: Xxh3::new(), ended: false }
-    }
-
-    fn fill(&mut self, wanted: usize) -> io::Result<()> {
-        if !self.ended && self.bytes.len() < wanted {
-            let missing = wanted - self.bytes.len();
-            self.bytes.reserve(missing);
-            self.ended = self.reader.by_ref().take(missing as u64).read_to_end(&mut self.bytes)? < missing;
-        }
-        Ok(())
-    }
-
-    fn consume(&mut self, count: usize) {
-        self.hasher.update(&self.bytes[..count]);
-        self.bytes.drain(..count);
-        self.offset += count as u64;
-    }
-
-    fn fingerprint(&self) -> Bytes {
-        Bytes::copy_from_slice(&self.hasher.digest128().to_be_bytes())
-    }
-
-    /// Returns the last two bytes before the mark.
-    fn skip_to(&mut self, mark: &Mark) -> Result<[u8; 2], ReadError> {
-        let mut last = [0; 2];
-        while self.offset < mark.offset {
-            self.fill(HEAD_BYTES)?;
-            let count = (mark.offset - self.offset).min(self.bytes.len() as u64) as usize;
-            last = match self.bytes[..count] {
-                [] => return Err(ReadError::Replaced),
-                [only] => [last[1], only],
-                [.., second_last, very_last] => [second_last, very_last],
-            };
-            self.consume(count);
-        }
-        if self.fingerprint() == mark.fingerprint { Ok(last) } else { Err(ReadError::Replaced) }
     }
 }

@@ -1,4 +1,4 @@
-//! A file's character encoding. Batches keep the file's own bytes, so a failed record has its original ones.
+//! A file's character encoding. CSV batches keep the file's own bytes, so a failed record has its original ones.
 
 use std::borrow::Cow;
 
@@ -13,7 +13,14 @@ const DETECTOR_LINES_MAX: usize = 500;
 #[serde(into = "String", try_from = "String")]
 pub(crate) struct Charset(&'static Encoding);
 
+/// The text of a small file, such as a copybook.
+pub fn decode_file(bytes: &[u8]) -> String {
+    guess(bytes).decode(bytes).0.into_owned()
+}
+
 impl Charset {
+    pub const UTF_8: Charset = Charset(&encoding_rs::UTF_8_INIT);
+
     /// Also returns the length of the byte order mark.
     pub fn detect(head: &[u8], given: Option<&'static Encoding>) -> (Charset, usize) {
         match (Encoding::for_bom(head), given) {
@@ -25,6 +32,15 @@ impl Charset {
 
     pub fn name(self) -> &'static str {
         self.0.name()
+    }
+
+    pub fn encoding(self) -> &'static Encoding {
+        self.0
+    }
+
+    /// For a charset that was guessed.
+    pub fn note(self) -> Option<String> {
+        (!self.reads_utf8()).then(|| format!("read as {}; the setting `encoding` decides", self.name()))
     }
 
     pub fn reads_utf8(self) -> bool {

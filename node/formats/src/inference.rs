@@ -2,16 +2,61 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use serde::{Deserialize, Serialize};
+
 use crate::column::{Column, Kind, Misfit, fold_name};
-use crate::moment::{self, DateStyle};
+use crate::moment::{self, DateOrder, DateStyle, DayNumbers};
 use crate::number::{self, DecimalMark, Grouping};
-use crate::records::{Rows, name_cell};
-use crate::settings::Settings;
+use crate::records::{Rows, excerpt, name_cell};
 
 /// So many cells that prove a notation settle it.
 const VOTES_MAX: usize = 500;
 /// After so many, a column that has few numbers or dates is plainly text.
 const STRAYS_MIN: usize = 20;
+
+/// What the settings say about cells.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub(crate) struct Notation {
+    pub decimal: Option<DecimalMark>,
+    pub grouping: Option<Grouping>,
+    pub date_order: Option<DateOrder>,
+    pub day_numbers: Option<DayNumbers>,
+    /// Another spelling of the empty cell.
+    pub null: Option<String>,
+    /// By folded column name.
+    pub types: BTreeMap<String, Kind>,
+}
+
+impl Notation {
+    /// A column of this kind, unless one is declared, of whose cells nothing is known.
+    pub fn column(&self, name: String, kind: Kind) -> Column {
+        let declared = self.types.get(&fold_name(&name)).copied();
+        Column {
+            kind: declared.unwrap_or(kind),
+            declared: declared.is_some(),
+            firm: declared.is_some(),
+            decimal: self.decimal.unwrap_or(DecimalMark::LikelyPoint),
+            grouping: self.grouping.unwrap_or(Grouping::Usual),
+            dates: DateStyle {
+                order: self.date_order,
+                short_years: self.date_order.is_some(),
+                day_numbers: self.day_numbers,
+            },
+            ..Column::text(name)
+        }
+    }
+
+    pub fn without_types(&self) -> Notation {
+        Notation { types: BTreeMap::new(), ..self.clone() }
+    }
+
+    pub fn check_types(&self, columns: &[Column]) -> Result<(), String> {
+        let is_column = |folded: &String| columns.iter().any(|column| fold_name(&column.name) == *folded);
+        let Some(unknown) = self.types.keys().find(|folded| !is_column(folded)) else { return Ok(()) };
+        let names: Vec<&str> = columns.iter().map(|column| column.name.as_str()).collect();
+        Err(format!("the setting type.{unknown} names no column; the columns are {}", names.join(", ")))
+    }
+}
 
 /// What some cells prove about a choice between notations.
 #[derive(Clone, Copy, PartialEq)]
@@ -79,25 +124,23 @@ pub(crate) fn unique_names(header: &[String]) -> Vec<String> {
 
 /// Adds to `notes` each column that stays text only because it is ambiguous, or for a few stray cells.
 pub(crate) fn infer_columns(
-    names: Vec<String>,
     sample: &Rows,
     delimiter: u8,
-    settings: &Settings,
+    notation: &Notation,
     notes: &mut Vec<String>,
-) -> Result<Vec<Column>, String> {
-    let is_column = |folded: &String| names.iter().any(|name| fold_name(name) == *folded);
-    if let Some(unknown) = settings.types.keys().find(|folded| !is_column(folded)) {
-        return Err(format!(
-            "the setting type.{unknown} names no column; the columns are {}",
-            names.join(", ")
-        ));
-    }
-
+) -> Vec<Column> {
     let mut scratch = String::new();
-    let mut proofs = Vec::new();
-    for index in 0..names.len() {
-        let cells = || sample.column(index).map(str::trim_ascii).filter(|cell| starts_like_a_number(cell));
-        let marked = cells().filter(|cell| cell.contains(['.', ',']));
+    let (mut proofs, mut currencies) = (Vec::new(), Vec::new());
+    for index in 0..sample.columns.len() {
+        let filled = || sample.column(index).map(str::trim_ascii).filter(|cell| !cell.is_empty());
+        let amounts = || filled().take(VOTES_MAX).filter_map(number::split_currency);
+        // Amounts in two currencies stay text. So do all where numbers have one notation only, as in JSON.
+        let currency = amounts().fold(Proof::Nothing, |proof, (symbol, _)| proof.and(Proof::Only(symbol)));
+        let currency = currency.or(Proof::Nothing).filter(|_| notation.grouping != Some(Grouping::None));
+        currencies.push(currency);
+        let bare: Vec<String> = currency.iter().flat_map(|_| amounts()).map(|(_, bare)| bare).collect();
+        let cells = || filled().filter(|cell| starts_like_a_number(cell));
+        let marked = bare.iter().map(String::as_str).chain(cells()).filter(|cell| cell.contains(['.', ',']));
         let decimal = Proof::of(marked.filter_map(|cell| number::evidence(cell, &mut scratch)));
         proofs.push((decimal, Proof::of(cells().filter_map(moment::evidence))));
     }
@@ -105,31 +148,35 @@ pub(crate) fn infer_columns(
     let file_order = proofs.iter().fold(Proof::Nothing, |file, proof| file.and(proof.1));
 
     let mut columns = Vec::new();
-    for (index, (name, (decimal, order))) in names.into_iter().zip(proofs).enumerate() {
+    for (index, (seen, (decimal, order))) in sample.columns.iter().zip(proofs).enumerate() {
         // Beside decimal points and between commas, "1,2" is more likely a list.
-        let is_list =
-            delimiter == b',' && decimal == Proof::Only(DecimalMark::Comma) && file_decimal != decimal;
+        let is_list = delimiter == b','
+            && decimal == Proof::Only(DecimalMark::Comma)
+            && file_decimal != decimal
+            && currencies[index].is_none();
         let undecided = if delimiter == b';' { DecimalMark::Unknown } else { DecimalMark::LikelyPoint };
         let usual_grouping = if decimal == Proof::Nothing { Grouping::Usual } else { Grouping::Spaces };
-        let declared = settings.types.get(&fold_name(&name)).copied();
-        let mut column = Column {
-            name,
-            kind: Kind::Empty,
-            declared: declared.is_some(),
-            decimal: settings.decimal.or(decimal.or(file_decimal).filter(|_| !is_list)).unwrap_or(undecided),
-            grouping: settings.grouping.unwrap_or(usual_grouping),
-            dates: DateStyle {
-                order: settings.date_order.or(order.or(file_order)),
-                short_years: settings.date_order.is_some(),
-            },
-        };
-        column.kind = declared.unwrap_or_else(|| infer_kind(&column, sample.column(index), &mut scratch));
-        if column.kind == Kind::Text && !column.declared {
-            notes.extend(explain_text(&column, sample, index, &mut scratch));
+        let mut column = notation.column(seen.name.clone(), Kind::Text);
+        column.decimal =
+            notation.decimal.or(decimal.or(file_decimal).filter(|_| !is_list)).unwrap_or(undecided);
+        column.grouping = notation.grouping.unwrap_or(usual_grouping);
+        column.dates.order = notation.date_order.or(order.or(file_order));
+        (column.currency, column.holds_json) = (currencies[index], seen.holds_json);
+        column.firm |= seen.firm;
+        if !column.firm {
+            column.kind = infer_kind(&column, sample.column(index), &mut scratch);
+            match (column.kind, column.currency) {
+                (Kind::Text, _) => notes.extend(explain_text(&column, sample, index, &mut scratch)),
+                (_, Some(symbol)) => notes.push(format!(
+                    "column {:?}: amounts are stored without their {symbol}; the setting `type.COLUMN` decides",
+                    excerpt(&column.name, 80)
+                )),
+                _ => {}
+            }
         }
         columns.push(column);
     }
-    Ok(columns)
+    columns
 }
 
 fn starts_like_a_number(cell: &str) -> bool {
@@ -137,6 +184,7 @@ fn starts_like_a_number(cell: &str) -> bool {
 }
 
 fn infer_kind<'a>(column: &Column, cells: impl Iterator<Item = &'a str>, scratch: &mut String) -> Kind {
+    let column = Column { kind: Kind::Empty, ..column.clone() };
     match cells.fold(Kind::Empty, |kind, cell| column.widen(kind, cell, scratch)) {
         Kind::Mixed => Kind::Text,
         kind => kind,
@@ -171,7 +219,10 @@ fn explain_text(column: &Column, sample: &Rows, index: usize, scratch: &mut Stri
 /// Whether a cell reads as a number or a date, and so is unlikely to be a column's name.
 pub(crate) fn looks_like_data(cell: &str) -> bool {
     let mut scratch = String::new();
-    let mut is_number = |mark| number::read(cell.trim(), mark, Grouping::Usual, &mut scratch).is_ok();
+    let bare = number::split_currency(cell.trim()).map(|(_, bare)| bare);
+    let mut is_number = |mark| {
+        number::read(bare.as_deref().unwrap_or(cell.trim()), mark, Grouping::Usual, &mut scratch).is_ok()
+    };
     is_number(DecimalMark::Point)
         || is_number(DecimalMark::Comma)
         || moment::read(cell.trim(), DateStyle::default(), false, &mut scratch)

@@ -1,26 +1,45 @@
 //! Bytes to batches, and batches to typed records.
 //!
 //! A [`Cutter`] reads a file's head once, to find its layout, and then cuts it into batches of whole records.
-//! Each batch carries that layout, so any parser can turn it into [`Records`]. Their cells stay text until a
-//! sink asks the [`Column`] for a value of the type that its table needs.
+//! Each batch carries that layout, so any parser can turn it into [`Records`]: the [`Rows`] of one table or
+//! several. Their cells stay text until a sink asks the [`Column`] for a value of the type that its table needs.
 
 mod batch;
+mod cells;
 mod column;
+mod copybook;
 mod csv;
 mod cutter;
+mod ebcdic;
 mod encoding;
+mod fields;
+mod fixed;
+mod format;
+mod frames;
 mod inference;
 mod json;
+mod lines;
 mod moment;
 mod number;
+mod pattern;
+mod print;
+mod rdw;
 mod records;
 mod settings;
+mod smf;
+mod syslog;
+mod unpack;
+mod window;
+mod xlsx;
+mod xml;
 
 pub use batch::{DamagedBatch, Unpacked};
 pub use column::{Column, Kind, Misfit, Value, fold_name};
 pub use cutter::{Cutter, Piece, RECORD_BYTES_MAX, ReadError};
-pub use json::JsonLines;
+pub use encoding::decode_file;
 pub use moment::Moment;
 pub use number::{Number, write_real};
-pub use records::{Records, excerpt, name_cell};
-pub use settings::Settings;
+pub use print::JsonLines;
+pub use records::{Records, Rows, excerpt, name_cell};
+pub use settings::{FILE_KEYS, Settings};
+pub use unpack::unpacked_name;

@@ -4,6 +4,8 @@ use std::fmt::Write;
 
 use jiff::civil::{Date, DateTime, Time};
 use jiff::fmt::strtime;
+use jiff::tz::TimeZone;
+use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 
 use crate::column::Misfit;
@@ -22,6 +24,14 @@ pub(crate) struct DateStyle {
     pub order: Option<DateOrder>,
     /// Whether `24` is a year. Only a setting can say so, since 01-02-03 proves nothing.
     pub short_years: bool,
+    /// How a spreadsheet's day numbers are counted. Only a setting can say so, since nothing in them tells.
+    pub day_numbers: Option<DayNumbers>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) enum DayNumbers {
+    From1900,
+    From1904,
 }
 
 /// A date, perhaps with a time of day to the microsecond, and perhaps with an offset from UTC.
@@ -67,8 +77,9 @@ pub(crate) fn read<'a>(
 ) -> Result<Moment<'a>, Misfit> {
     let mut cursor = Cursor { rest: cell.as_bytes(), iso: true };
     let compact = compact && cell.len() == 8 && cell.bytes().all(|byte| byte.is_ascii_digit());
-    let parts =
-        if compact { cursor.compact_parts(style) } else { cursor.date_parts() }.ok_or(Misfit::NotDate)?;
+    let Some(parts) = (if compact { cursor.compact_parts(style) } else { cursor.date_parts() }) else {
+        return read_day_number(cell, style, scratch);
+    };
     let has_time = !cursor.rest.is_empty();
     let clock = if has_time { cursor.clock() } else { Some((Time::midnight(), None)) };
     let (time, offset_seconds) = clock.filter(|_| cursor.rest.is_empty()).ok_or(Misfit::NotDate)?;
@@ -91,10 +102,56 @@ pub(crate) fn read<'a>(
     Ok(Moment { text: scratch, ..moment })
 }
 
+/// Five digits reach from 1927 to 2173. A fraction is the time of day.
+fn read_day_number<'a>(cell: &str, style: DateStyle, scratch: &'a mut String) -> Result<Moment<'a>, Misfit> {
+    let (days, fraction) = cell.split_once(['.', ',']).unwrap_or((cell, "0"));
+    let are_digits = |text: &str| text.bytes().all(|byte| byte.is_ascii_digit());
+    if days.len() != 5 || days.starts_with('0') || !are_digits(days) || !are_digits(fraction) {
+        return Err(Misfit::NotDate);
+    }
+    let day_zero = match style.day_numbers.ok_or(Misfit::DayNumber)? {
+        DayNumbers::From1900 => DateTime::constant(1899, 12, 30, 0, 0, 0, 0),
+        DayNumbers::From1904 => DateTime::constant(1904, 1, 1, 0, 0, 0, 0),
+    };
+    let days: f64 = format!("{days}.{fraction}").parse().map_err(|_| Misfit::NotDate)?;
+    let civil = day_zero + SignedDuration::from_secs((days * 86_400.0).round() as i64);
+    let has_time = civil.time() != Time::midnight();
+    scratch.clear();
+    write_civil(civil, scratch);
+    Ok(Moment {
+        text: if has_time { scratch } else { &scratch[.."1999-12-31".len()] },
+        civil,
+        has_time,
+        offset_seconds: None,
+    })
+}
+
+pub(crate) fn write_civil(civil: DateTime, out: &mut String) {
+    write!(out, "{} {}", civil.date(), civil.time()).expect("a String takes any text");
+}
+
+/// To the microsecond.
+pub(crate) fn write_utc(instant: Timestamp, out: &mut String) {
+    let civil = TimeZone::UTC.to_datetime(instant);
+    write_civil(civil - SignedDuration::from_nanos(civil.nanosecond().into()), out);
+    out.push('Z');
+}
+
+/// `None` for a time that the zone's clocks skipped, or showed twice.
+pub(crate) fn to_utc(civil: DateTime, zone: &TimeZone) -> Option<Timestamp> {
+    zone.to_ambiguous_timestamp(civil).unambiguous().ok()
+}
+
+pub(crate) fn find_zone(name: &str) -> Result<TimeZone, String> {
+    jiff::fmt::temporal::DateTimeParser::new().parse_time_zone(name).map_err(|_| {
+        format!("the setting zone cannot be {name:?}; give a name such as Europe/Paris, UTC or +01:00")
+    })
+}
+
 /// The order that this cell alone proves, if any.
 pub(crate) fn evidence(cell: &str) -> Option<DateOrder> {
     let parts = Cursor { rest: cell.as_bytes(), iso: true }.date_parts()?;
-    let fits = |order| parts.resolve(DateStyle { order: Some(order), short_years: false }).is_ok();
+    let fits = |order| parts.resolve(DateStyle { order: Some(order), ..DateStyle::default() }).is_ok();
     match (fits(DateOrder::Dmy), fits(DateOrder::Mdy)) {
         (true, false) => Some(DateOrder::Dmy),
         (false, true) => Some(DateOrder::Mdy),
@@ -225,13 +282,17 @@ impl<'a> Cursor<'a> {
     fn clock(&mut self) -> Option<(Time, Option<i32>)> {
         if !self.skip(b"T") && !self.skip(b" ") {
             self.iso = false;
-            self.skip(b", ").then_some(())?;
+            // Web servers' logs have a colon here.
+            (self.skip(b", ") || self.skip(b":")).then_some(())?;
         }
         let (mut hour, hour_digits) = self.digits(1..=2)?;
         self.skip(b":").then_some(())?;
         let (minute, _) = self.digits(2..=2)?;
         let (second, _) = if self.skip(b":") { self.digits(2..=2)? } else { (0, 0) };
-        let (fraction, fraction_digits) = if self.skip(b".") { self.digits(1..=9)? } else { (0, 0) };
+        let has_comma = self.skip(b",");
+        self.iso &= !has_comma;
+        let (fraction, fraction_digits) =
+            if has_comma || self.skip(b".") { self.digits(1..=9)? } else { (0, 0) };
         let nanosecond = fraction * 10_i32.pow(9 - fraction_digits as u32);
 
         let spaced = self.skip(b" ");

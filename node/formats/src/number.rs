@@ -144,6 +144,55 @@ pub(crate) fn read<'a>(
     Ok(Number { text: scratch, point: scratch.find('.').unwrap_or(scratch.len()), spelling })
 }
 
+/// Reads a number that may have this currency symbol.
+pub(crate) fn read_amount<'a>(
+    cell: &str,
+    symbol: char,
+    mark: DecimalMark,
+    grouping: Grouping,
+    scratch: &'a mut String,
+) -> Result<Number<'a>, Misfit> {
+    let bare = split_currency(cell).filter(|(found, _)| *found == symbol).map(|(_, bare)| bare);
+    let mut respelled = String::new();
+    let number = read(bare.as_deref().unwrap_or(cell), mark, grouping, &mut respelled)?;
+    scratch.clear();
+    scratch.push_str(number.text);
+    // Beside a symbol, brackets are plainly a sign.
+    let spelling = if bare.is_some() { Spelling::Usual } else { number.spelling };
+    Ok(Number { text: scratch, point: number.point, spelling })
+}
+
+/// The symbol that stands before or after the digits, and the cell without it.
+pub(crate) fn split_currency(cell: &str) -> Option<(char, String)> {
+    // Unicode's block of currency symbols begins with old ones and holds the euro's.
+    let is_symbol = |character| matches!(character, '$' | '£' | '¥' | '\u{20a0}'..='\u{20bf}');
+    let (at, symbol) = cell.char_indices().find(|&(_, character)| is_symbol(character))?;
+    let (before, after) = (cell[..at].trim_end(), cell[at + symbol.len_utf8()..].trim_start());
+    let is_sign = |text: &str| matches!(text, "" | "-" | "+" | "(" | ")" | "\u{2212}");
+    (is_sign(before) || is_sign(after)).then(|| (symbol, [before, after].concat()))
+}
+
+/// Appends the number that has these ASCII digits, the last `scale` of them after the point. A negative scale
+/// adds zeros.
+#[inline]
+pub(crate) fn write_digits(negative: bool, digits: &[u8], scale: i32, out: &mut String) {
+    let digits = &digits[digits.iter().take_while(|&&digit| digit == b'0').count()..];
+    let zeros = |count: usize, out: &mut String| out.extend(std::iter::repeat_n('0', count));
+    let push =
+        |digits: &[u8], out: &mut String| out.extend(digits.iter().map(|&digit| char::from(digit & 0x7f)));
+    if negative && !digits.is_empty() {
+        out.push('-');
+    }
+    let (whole, fraction) = digits.split_at(digits.len().saturating_sub(scale.max(0) as usize));
+    push(whole, out);
+    zeros(if whole.is_empty() { 1 } else { (-scale).max(0) as usize }, out);
+    if scale > 0 {
+        out.push('.');
+        zeros(scale as usize - fraction.len(), out);
+        push(fraction, out);
+    }
+}
+
 /// The commonest spelling of a number, which needs no rewriting.
 #[inline]
 pub(crate) fn read_plain(cell: &str, mark: DecimalMark) -> Option<Number<'_>> {

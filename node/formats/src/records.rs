@@ -1,75 +1,17 @@
-//! A batch's records, split into cells of text.
+//! A batch's records, as rows of one table or several.
 
 use std::borrow::Cow;
+use std::collections::BTreeMap;
 use std::ops::Range;
 
 use bytes::Bytes;
 use quayside_protocol::internal::FailedRecord;
 
-use crate::column::{Column, Kind};
+use crate::cells::Cells;
+use crate::column::{Column, Kind, fold_name};
 
 const CELL_CHARS_SHOWN: usize = 80;
 const REASON_CHARS_MAX: usize = 500;
-
-/// Cells as spans, so that none needs an allocation.
-pub(crate) struct Rows<'a> {
-    /// The batch, where it is UTF-8 as it stands.
-    text: &'a str,
-    /// Cells that had to be decoded or unescaped. Their spans count on from the end of `text`.
-    rewritten: String,
-    cells: Vec<Range<u32>>,
-    width: usize,
-}
-
-impl<'a> Rows<'a> {
-    pub fn new(text: &'a str, width: usize, rows_expected: usize) -> Rows<'a> {
-        let cells = Vec::with_capacity(rows_expected.saturating_mul(width).min(text.len()));
-        Rows { text, rewritten: String::new(), cells, width }
-    }
-
-    #[inline]
-    pub fn push_span(&mut self, span: Range<usize>) {
-        self.cells.push(span.start as u32..span.end as u32);
-    }
-
-    /// Adds a cell that is these pieces, joined.
-    pub fn push_pieces<'b>(&mut self, pieces: impl IntoIterator<Item = &'b str>) {
-        let start = self.text.len() + self.rewritten.len();
-        self.rewritten.extend(pieces);
-        self.push_span(start..self.text.len() + self.rewritten.len());
-    }
-
-    /// The cells after the first `rows` rows, however many they are.
-    pub fn cells_after(&self, rows: usize) -> impl ExactSizeIterator<Item = &str> {
-        self.cells[rows * self.width..].iter().map(|span| self.resolve(span))
-    }
-
-    /// Empties those cells after the first `rows` rows that are `word`.
-    pub fn clear_word(&mut self, rows: usize, word: &str) {
-        for index in rows * self.width..self.cells.len() {
-            if self.resolve(&self.cells[index]).trim_ascii() == word {
-                self.cells[index] = 0..0;
-            }
-        }
-    }
-
-    pub fn keep_rows(&mut self, rows: usize) {
-        self.cells.truncate(rows * self.width);
-    }
-
-    pub fn column(&self, index: usize) -> impl Iterator<Item = &str> {
-        self.cells.iter().skip(index).step_by(self.width).map(|span| self.resolve(span))
-    }
-
-    #[inline]
-    fn resolve(&self, span: &Range<u32>) -> &str {
-        let (start, end) = (span.start as usize, span.end as usize);
-        match start.checked_sub(self.text.len()) {
-            None => &self.text[start..end],
-            Some(start) => &self.rewritten[start..end - self.text.len()],
-        }
-    }
-}
 
 /// Where a record is in its file and its batch.
 pub(crate) struct Place {
@@ -85,34 +27,47 @@ impl Place {
     }
 }
 
-/// The well-formed records of a batch as rows, and what became of the others.
-pub struct Records<'a> {
-    pub columns: &'a [Column],
-    pub failed: Vec<FailedRecord>,
-    pub filtered: u64,
-    pub(crate) rows: Rows<'a>,
-    pub(crate) places: Vec<Place>,
-    pub(crate) data: &'a Bytes,
+/// What a batch has for one table.
+pub struct Rows<'a> {
+    /// Follows the sink's table name and an underscore. Empty for that table itself.
+    pub suffix: String,
+    pub columns: Vec<Column>,
+    /// A record has any number of rows in tables of parts, and exactly one in one of the others.
+    pub are_parts: bool,
+    /// The first column identifies the record, which is filtered if the table has it already.
+    pub keyed: bool,
+    pub(crate) cells: Cells<'a>,
+    /// Each row's record, as an index of the places.
+    pub(crate) records: Vec<u32>,
 }
 
-impl Records<'_> {
-    pub fn row_count(&self) -> usize {
-        self.places.len()
+impl<'a> Rows<'a> {
+    pub(crate) fn new(suffix: &str, columns: Vec<Column>) -> Rows<'a> {
+        let (suffix, cells) = (suffix.to_owned(), Cells::new("", columns.len(), 0));
+        Rows { suffix, columns, are_parts: false, keyed: false, cells, records: Vec::new() }
     }
 
-    /// Of the batch, as it was in the file.
-    pub fn size_bytes(&self) -> usize {
-        self.data.len()
+    pub fn count(&self) -> usize {
+        self.records.len()
+    }
+
+    /// About how many its cells have in all.
+    pub fn text_bytes(&self) -> usize {
+        self.cells.end()
     }
 
     #[inline]
-    pub fn row(&self, row: usize) -> impl Iterator<Item = &str> {
-        let rows = &self.rows;
-        rows.cells[row * rows.width..][..rows.width].iter().map(|span| rows.resolve(span))
+    pub fn row(&self, row: usize) -> impl ExactSizeIterator<Item = &str> + Clone {
+        self.cells.row(row, self.columns.len())
     }
 
     pub fn column(&self, index: usize) -> impl Iterator<Item = &str> {
-        self.rows.column(index)
+        self.cells.column(index)
+    }
+
+    /// The record that a row came from, for [`Records::remove`].
+    pub fn record_of(&self, row: usize) -> usize {
+        self.records[row] as usize
     }
 
     /// What a column of `kind` becomes when it must hold this batch's column `index` too.
@@ -124,9 +79,88 @@ impl Records<'_> {
         }
     }
 
-    pub fn failure(&self, row: usize, reason: &str) -> FailedRecord {
-        self.places[row].failure(self.data, reason)
+    pub(crate) fn retain(&mut self, keep: impl Fn(usize) -> bool) {
+        self.cells.retain_rows(|row| keep(self.records[row] as usize));
+        self.records.retain(|&record| keep(record as usize));
     }
+}
+
+/// The well-formed records of a batch as rows, and what became of the others.
+pub struct Records<'a> {
+    /// All that the layout can fill, in the same order for each batch. Some may have no rows.
+    pub tables: Vec<Rows<'a>>,
+    pub failed: Vec<FailedRecord>,
+    pub filtered: u64,
+    /// For a file that names its own columns: the folded names of those that it may lack, or `*`.
+    pub(crate) optional: Option<&'a [String]>,
+    pub(crate) places: Vec<Place>,
+    data: &'a Bytes,
+}
+
+impl<'a> Records<'a> {
+    pub(crate) fn new(tables: Vec<Rows<'a>>, data: &'a Bytes) -> Records<'a> {
+        Records { tables, failed: Vec::new(), filtered: 0, optional: None, places: Vec::new(), data }
+    }
+
+    /// Of those that have rows.
+    pub fn count(&self) -> usize {
+        self.tables.iter().filter(|rows| !rows.are_parts).map(Rows::count).sum()
+    }
+
+    /// Whether the file names its own columns, and has yet to be checked against its table.
+    pub fn has_header(&self) -> bool {
+        self.optional.is_some()
+    }
+
+    /// Whether the file may lack this column of its table. If not, it was probably renamed or left out by mistake.
+    pub fn may_lack(&self, column: &str) -> bool {
+        self.optional.is_none_or(|names| names.iter().any(|name| name == "*" || *name == fold_name(column)))
+    }
+
+    /// Takes these records' rows out of every table. One with a reason fails, and one without is filtered.
+    pub fn remove(&mut self, records: &BTreeMap<usize, Option<String>>) {
+        if records.is_empty() {
+            return;
+        }
+        let mut kept = vec![true; self.places.len()];
+        for (&record, reason) in records {
+            kept[record] = false;
+            match reason {
+                Some(reason) => self.failed.push(self.failure(record, reason)),
+                None => self.filtered += 1,
+            }
+        }
+        self.tables.iter_mut().for_each(|rows| rows.retain(|record| kept[record]));
+    }
+
+    pub fn failure(&self, record: usize, reason: &str) -> FailedRecord {
+        self.places[record].failure(self.data, reason)
+    }
+
+    /// Makes a row of the record being read out of the cells that were added to this table.
+    #[inline]
+    pub(crate) fn end_row(&mut self, table: usize) {
+        self.tables[table].records.push(self.places.len() as u32);
+    }
+
+    /// Ends the record being read. Unless it is kept, its rows and any loose cells are dropped.
+    #[inline]
+    pub(crate) fn end_record(&mut self, place: Place, verdict: Result<Verdict, String>) {
+        match verdict {
+            Ok(Verdict::Kept) => return self.places.push(place),
+            Ok(Verdict::Filtered) => self.filtered += 1,
+            Err(reason) => self.failed.push(place.failure(self.data, &reason)),
+        }
+        for rows in &mut self.tables {
+            while rows.records.pop_if(|record| *record as usize == self.places.len()).is_some() {}
+            rows.cells.keep_rows(rows.records.len());
+        }
+    }
+}
+
+pub(crate) enum Verdict {
+    Kept,
+    Filtered,
 }
 
 /// The start of a reason: `column "amount": "12,5O"`.

@@ -5,8 +5,8 @@ use std::path::{Path, PathBuf};
 use std::time::Instant;
 
 use anyhow::Context;
-use quayside_connectors::{SinkUrl, print_records};
-use quayside_formats::Settings;
+use quayside_connectors::{SinkUrl, inline_files, print_records};
+use quayside_formats::{Settings, unpacked_name};
 use quayside_protocol::internal::FailedRecord;
 use quayside_protocol::v1::{RecordCounts, StreamSpec};
 use serde_json::json;
@@ -64,13 +64,14 @@ impl Reading {
         };
         let mut parser = stream.parser.unwrap_or_default();
         parser.settings.extend(self.settings);
+        inline_files(&mut parser.settings, Path::new("")).map_err(WrongCall)?;
         let format = self.format.or(parser.settings.remove("format")).unwrap_or(parser.format);
         Ok((Settings::new(&format, &parser.settings).map_err(WrongCall)?, stream.sink.map(|sink| sink.table)))
     }
 }
 
-fn show_failure(path: &Path, failure: &FailedRecord) {
-    eprintln!("{}", printable(&format!("{} line {}: {}", path.display(), failure.line, failure.reason)));
+fn show_failure(path: &Path, unit: &str, failure: &FailedRecord) {
+    eprintln!("{}", printable(&format!("{} {unit} {}: {}", path.display(), failure.line, failure.reason)));
 }
 
 fn finish(failed: u64) -> Finish {
@@ -79,7 +80,8 @@ fn finish(failed: u64) -> Finish {
 
 pub fn parse(path: &Path, reading: Reading) -> anyhow::Result<Finish> {
     let (settings, _) = reading.resolve()?;
-    let printed = print_records(path, &settings, stdout().lock(), |failure| show_failure(path, failure))?;
+    let printed =
+        print_records(path, &settings, stdout().lock(), |unit, failure| show_failure(path, unit, failure))?;
     printed.notes.iter().for_each(|note| eprintln!("note: {}", printable(note)));
     Ok(finish(printed.counts.failed))
 }
@@ -93,10 +95,12 @@ pub fn load(Load { files, into, table, again, reading }: Load, json: bool) -> an
     }
     let mut failed = 0;
     for path in &files {
-        let stem = || path.file_stem().unwrap_or_default().to_string_lossy().into_owned();
+        let name = path.file_name().unwrap_or_default().to_string_lossy();
+        let stem =
+            || Path::new(unpacked_name(&name)).file_stem().unwrap_or_default().to_string_lossy().into_owned();
         let (table, started) = (table.clone().or(stream_table.clone()).unwrap_or_else(stem), Instant::now());
         let loaded = crate::load::load(path, &settings, &url, &table, again)?;
-        loaded.failures.values().for_each(|failure| show_failure(path, failure));
+        loaded.failures.values().for_each(|failure| show_failure(path, loaded.unit, failure));
         failed += loaded.counts.failed;
         let line = if json {
             let Loaded { counts, already, resumed, .. } = loaded;
@@ -111,10 +115,11 @@ pub fn load(Load { files, into, table, again, reading }: Load, json: bool) -> an
 }
 
 fn summary(loaded: &Loaded, table: &str, started: Instant) -> String {
-    let RecordCounts { inserted, failed, .. } = loaded.counts;
+    let RecordCounts { inserted, filtered, failed, .. } = loaded.counts;
     let rows = if inserted == 1 { "1 row".into() } else { format!("{inserted} rows") };
     let failures =
         if failed == 0 { String::new() } else { format!("; {failed} failed, see the table quayside_failed") };
+    let failures = if filtered == 0 { failures } else { format!("; {filtered} filtered{failures}") };
     if loaded.already {
         return format!("already loaded, {rows} in {table}{failures}. To load it once more, add --again");
     }

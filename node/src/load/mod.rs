@@ -27,6 +27,8 @@ pub struct Loaded {
     pub counts: RecordCounts,
     pub already: bool,
     pub resumed: bool,
+    /// What the file's lines are called.
+    pub unit: &'static str,
     /// The first few, by line.
     pub failures: BTreeMap<u64, FailedRecord>,
 }
@@ -41,9 +43,9 @@ pub fn load(
     let stamp = stamp(&path.metadata().with_context(|| format!("cannot read {}", path.display()))?);
     let name = path.file_name().and_then(|name| name.to_str());
     let name = name.with_context(|| format!("{} needs a file name in UTF-8", path.display()))?.to_owned();
-    let (ledger, resumed) = match begin_load(url, table, path, settings, again)? {
+    let (ledger, resumed, unit) = match begin_load(url, table, path, settings, again)? {
         LoadStart::AlreadyLoaded(counts) => return Ok(Loaded { counts, already: true, ..Loaded::default() }),
-        LoadStart::Go { ledger, resumed } => (ledger, resumed),
+        LoadStart::Go { ledger, resumed, unit } => (ledger, resumed, unit),
     };
     let style =
         ProgressStyle::with_template("{msg} {wide_bar} {percent}% {binary_bytes_per_sec}, {eta} left")?;
@@ -77,7 +79,7 @@ pub fn load(
         }
         std::thread::sleep(Duration::from_secs(1));
     }
-    Ok(Loaded { resumed, ..loaded })
+    Ok(Loaded { resumed, unit, ..loaded })
 }
 
 async fn follow(mut news: UnboundedReceiver<News>, bar: &ProgressBar) -> anyhow::Result<Loaded> {

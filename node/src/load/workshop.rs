@@ -83,7 +83,8 @@ impl Workshop for LoadWorkshop {
                     if cut.batch.is_some() {
                         batches = cut.to.ordinal;
                     }
-                    News::Cut { batches, offset: cut.to.offset, last: cut.last }
+                    let offset = reader.position(&load.name).unwrap_or(load.stamp.size);
+                    News::Cut { batches, offset, last: cut.last }
                 }
                 Err(CutError::Invalid(problem) | CutError::Unavailable(problem)) => {
                     News::Fatal(problem.clone())

@@ -5,16 +5,33 @@ mod print;
 mod reader;
 mod writers;
 
+use std::collections::BTreeMap;
 use std::fs::{File, Metadata};
-use std::io;
+use std::io::{self, Read};
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::Path;
 
 pub use directory::Directory;
 pub use print::{Printed, print_records};
-use quayside_formats::{Cutter, ReadError, Settings};
+use quayside_formats::{Cutter, FILE_KEYS, ReadError, Settings, decode_file};
 use quayside_protocol::internal::Stamp;
 pub use reader::FileReader;
+
+/// Well above what the settings take, which then say so.
+const INLINED_BYTES_MAX: u64 = 1 << 20;
+
+/// Puts the text of each file that a parser's keys name, such as a copybook, in the place of its name.
+pub fn inline_files(keys: &mut BTreeMap<String, String>, folder: &Path) -> Result<(), String> {
+    for (key, text_key) in FILE_KEYS {
+        let Some(path) = keys.remove(key).map(|name| folder.join(name)) else { continue };
+        let mut bytes = Vec::new();
+        open_regular(&path)
+            .and_then(|file| file.take(INLINED_BYTES_MAX).read_to_end(&mut bytes))
+            .map_err(|error| format!("cannot read the {key} {}: {error}", path.display()))?;
+        keys.insert(text_key.to_owned(), decode_file(&bytes));
+    }
+    Ok(())
+}
 
 pub fn stamp(metadata: &Metadata) -> Stamp {
     let modified_ns = metadata.mtime().wrapping_mul(1_000_000_000).wrapping_add(metadata.mtime_nsec());
@@ -33,7 +50,7 @@ pub(crate) fn open_regular(path: &Path) -> io::Result<File> {
 }
 
 /// A cutter at the start of the file.
-pub(crate) fn open_cutter(path: &Path, settings: &Settings) -> Result<Cutter<File>, ReadError> {
+pub(crate) fn open_cutter(path: &Path, settings: &Settings) -> Result<Cutter, ReadError> {
     let name = path.file_name().unwrap_or_default().to_string_lossy();
     Cutter::open(open_regular(path)?, &name, settings, None)
 }

@@ -1,7 +1,6 @@
 //! Prints a file's records as lines of JSON.
 
 use std::fmt::Display;
-use std::fs::File;
 use std::io::{self, Write};
 use std::path::Path;
 
@@ -20,36 +19,39 @@ pub struct Printed {
 }
 
 /// Prints the values that a load into a new table would leave there. The file is read twice, since its last
-/// row may widen a column. An error of `out` is passed on as it is; any other names the file.
+/// row may widen a column. An error of `out` is passed on as it is; any other names the file. `on_failed` is
+/// told what the file's lines are called.
 pub fn print_records(
     path: &Path,
     settings: &Settings,
     mut out: impl Write,
-    mut on_failed: impl FnMut(&FailedRecord),
+    mut on_failed: impl FnMut(&str, &FailedRecord),
 ) -> io::Result<Printed> {
     let open = || open_cutter(path, settings).map_err(|error| unreadable(path, error));
     let cutter = open()?;
-    let columns = cutter.columns().to_vec();
+    let (signature, unit) = (cutter.signature(), cutter.unit());
     let notes = cutter.notes().iter().map(|note| format!("{}: {note}", path.display())).collect();
-    let mut json = JsonLines::new(&columns);
-    for_each_batch(path, cutter, |records| {
+    let mut json = JsonLines::default();
+    // The second pass meets any fault again, once it has printed the records before it.
+    drop(for_each_batch(path, cutter, |records| {
         json.observe(records);
         Ok(())
-    })?;
+    }));
 
     let cutter = open()?;
-    if cutter.columns() != columns {
-        return Err(unreadable(path, "it changed while it was read"));
+    let changed = || unreadable(path, "it changed while it was read");
+    if cutter.signature() != signature {
+        return Err(changed());
     }
     let mut counts = RecordCounts::default();
     let mut text = Vec::new();
     for_each_batch(path, cutter, |records| {
-        records.failed.iter().for_each(&mut on_failed);
-        counts.inserted += records.row_count() as u64;
+        records.failed.iter().for_each(|failure| on_failed(unit, failure));
+        counts.inserted += records.count() as u64;
         counts.filtered += records.filtered;
         counts.failed += records.failed.len() as u64;
         text.clear();
-        json.print(records, &mut text);
+        json.print(records, &mut text).ok_or_else(changed)?;
         out.write_all(&text)
     })?;
     out.flush()?;
@@ -59,7 +61,7 @@ pub fn print_records(
 
 fn for_each_batch(
     path: &Path,
-    mut cutter: Cutter<File>,
+    mut cutter: Cutter,
     mut visit: impl FnMut(&Records) -> io::Result<()>,
 ) -> io::Result<()> {
     loop {

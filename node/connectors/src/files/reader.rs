@@ -2,15 +2,16 @@
 
 use std::collections::VecDeque;
 use std::fs::{self, File};
-use std::io;
+use std::io::{self, Seek};
 use std::path::{Path, PathBuf};
 
 use prost::Message;
 use quayside_core::source::{Cut, CutError, CutRequest};
 use quayside_formats::{Cutter, ReadError, Settings};
-use quayside_protocol::internal::{Mark, Stamp};
+use quayside_protocol::internal::{Batch, Mark, Stamp};
 
 use super::{open_regular, stamp};
+use crate::sink::Gate;
 
 const OPEN_FILES_MAX: usize = 4;
 const NOTES_MAX: usize = 100;
@@ -19,6 +20,7 @@ pub struct FileReader {
     folder: PathBuf,
     settings: Settings,
     compress: bool,
+    gate: Option<Gate>,
     /// Opening a file at a mark reads all before it, so files stay open between requests.
     open: VecDeque<OpenFile>,
     notes: Vec<String>,
@@ -28,12 +30,32 @@ struct OpenFile {
     name: String,
     stamp: Stamp,
     at: Mark,
-    cutter: Cutter<File>,
+    cutter: Cutter,
+    /// It shares its position with the cutter's.
+    handle: File,
+    admitted: bool,
 }
 
 impl FileReader {
     pub fn new(folder: impl Into<PathBuf>, settings: Settings, compress: bool) -> FileReader {
-        FileReader { folder: folder.into(), settings, compress, open: VecDeque::new(), notes: Vec::new() }
+        FileReader {
+            folder: folder.into(),
+            settings,
+            compress,
+            gate: None,
+            open: VecDeque::new(),
+            notes: Vec::new(),
+        }
+    }
+
+    /// Has each file pass the gate before any of it is cut.
+    pub fn behind(self, gate: Option<Gate>) -> FileReader {
+        FileReader { gate, ..self }
+    }
+
+    /// How far an unfinished file has been read. For a packed one, this is less than its mark's offset.
+    pub fn position(&self, name: &str) -> Option<u64> {
+        (&self.open.iter().find(|file| file.name == name)?.handle).stream_position().ok()
     }
 
     pub fn cut(&mut self, request: &CutRequest) -> Result<Cut, CutError> {
@@ -61,27 +83,39 @@ impl FileReader {
 
     fn cut_unchecked(&mut self, path: &Path, request: &CutRequest) -> Result<Cut, ReadError> {
         let index = self.open.iter().position(|file| file.name == request.name);
-        let mut cutter = match index.and_then(|index| self.open.remove(index)) {
-            Some(file) if file.stamp == request.stamp && Some(&file.at) == request.from.as_ref() => {
-                file.cutter
-            }
-            _ => Cutter::open(open_regular(path)?, &request.name, &self.settings, request.from.as_ref())?,
+        let mut file = match index.and_then(|index| self.open.remove(index)) {
+            Some(file) if file.stamp == request.stamp && Some(&file.at) == request.from.as_ref() => file,
+            _ => self.open_file(path, request)?,
         };
         if request.from.is_none() {
-            self.notes.extend(cutter.notes().iter().map(|note| format!("{}: {note}", request.name)));
+            self.notes.extend(file.cutter.notes().iter().map(|note| format!("{}: {note}", request.name)));
             self.notes.truncate(NOTES_MAX);
         }
-        let piece = cutter.cut(request.run, self.compress)?;
+        let piece = file.cutter.cut(request.run, self.compress)?;
+        let batch = piece.batch.map(|batch| Batch { admitted: file.admitted, ..batch });
         if !piece.last {
-            let (name, at) = (request.name.clone(), piece.to.clone());
-            self.open.push_front(OpenFile { name, stamp: request.stamp, at, cutter });
+            self.open.push_front(OpenFile { at: piece.to.clone(), ..file });
             self.open.truncate(OPEN_FILES_MAX);
         }
         Ok(Cut {
-            records: piece.batch.as_ref().map_or(0, |batch| batch.records),
-            batch: piece.batch.map(|batch| batch.encode_to_vec().into()),
+            records: batch.as_ref().map_or(0, |batch| batch.records),
+            batch: batch.map(|batch| batch.encode_to_vec().into()),
             to: piece.to,
             last: piece.last,
+        })
+    }
+
+    fn open_file(&mut self, path: &Path, request: &CutRequest) -> Result<OpenFile, ReadError> {
+        let handle = open_regular(path)?;
+        let cutter = Cutter::open(handle.try_clone()?, &request.name, &self.settings, request.from.as_ref())?;
+        let admitted = self.gate.as_mut().map_or(Ok(false), |gate| gate.admit(&cutter.header()))?;
+        Ok(OpenFile {
+            name: request.name.clone(),
+            stamp: request.stamp,
+            at: Mark::default(),
+            cutter,
+            handle,
+            admitted,
         })
     }
 

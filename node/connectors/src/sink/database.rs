@@ -1,11 +1,15 @@
 //! What a sink needs of a database.
 
+use std::collections::BTreeMap;
 use std::ops::{Deref, DerefMut};
 
-use quayside_formats::Records;
+use quayside_formats::Rows;
 
 use super::SinkError;
 use super::table::{Change, Table, Target, Written};
+
+/// Records to take out of a batch, each with the reason for which it fails. One without is filtered.
+pub(super) type Refusals = BTreeMap<usize, Option<String>>;
 
 /// Why a transaction ended early.
 #[derive(Debug)]
@@ -14,8 +18,8 @@ pub(super) enum Stop {
     Narrow,
     /// The database rolled it back, and it may succeed at once if it runs alone.
     Conflict(String),
-    /// Some rows made the database roll it back, and the next try leaves them out.
-    Undone,
+    /// It is rolled back for the sake of these records, and the next try leaves them out.
+    Undone(Refusals),
     Failed(SinkError),
 }
 
@@ -101,11 +105,8 @@ pub(super) trait Database: Send {
 
     fn alter(&mut self, table: &Table, changes: &[Change]) -> Result<(), Stop>;
 
-    /// `targets` has the table's column for each of the records' columns.
-    fn insert(&mut self, table: &str, targets: &[&Target], records: &Records) -> Result<Written, Stop>;
-
-    /// Called after the last attempt at a batch.
-    fn forget_batch(&mut self) {}
+    /// `targets` has the table's column for each of the rows' columns.
+    fn insert(&mut self, table: &str, targets: &[&Target], rows: &Rows) -> Result<Written, Stop>;
 }
 
 /// Rolls back unless it is committed.

@@ -4,9 +4,8 @@ use prost::Message;
 use quayside_formats::Records;
 use quayside_protocol::internal::{FailedRecord, Outcome};
 
-use super::Ledger;
 use super::database::{Database, Field, Lock, Stop, Transaction, quote};
-use super::table::{Written, check_width};
+use super::{Ledger, rows};
 
 const FAILED_ROWS_PER_STATEMENT: usize = 200;
 
@@ -23,7 +22,7 @@ const LOAD_TABLES: [(&str, &str); 2] = [
     (
         "quayside_loads",
         "ledger TEXT PRIMARY KEY, table_name TEXT NOT NULL, content TEXT NOT NULL, attempt BIGINT NOT NULL, \
-         file TEXT NOT NULL, settings TEXT NOT NULL, signature TEXT NOT NULL, \
+         file TEXT NOT NULL, settings TEXT NOT NULL, signature TEXT NOT NULL, tables TEXT NOT NULL, \
          inserted BIGINT, filtered BIGINT, failed BIGINT, UNIQUE (table_name, content, attempt)",
     ),
     (
@@ -95,17 +94,20 @@ pub(super) fn raise_floor(
 }
 
 /// One try at landing a batch.
-pub(super) struct Attempt<'a> {
+pub(super) struct Attempt<'a, 'b> {
     pub transaction: Transaction<'a>,
     pub ledger: &'a Ledger,
     /// How the floor is locked.
     pub lock: Lock,
+    /// The sink's own.
     pub table: &'a str,
+    /// One for each of the records' tables.
+    pub tables: &'a [String],
     pub source: &'a str,
-    pub records: &'a Records<'a>,
+    pub records: &'a mut Records<'b>,
 }
 
-impl quayside_core::ledger::Transaction for Attempt<'_> {
+impl quayside_core::ledger::Transaction for Attempt<'_, '_> {
     type Error = Stop;
 
     fn lock_floor(&mut self) -> Result<u64, Stop> {
@@ -135,12 +137,15 @@ impl quayside_core::ledger::Transaction for Attempt<'_> {
     }
 
     fn write_rows(&mut self) -> Result<Outcome, Stop> {
-        let records = self.records;
-        let mut written = if records.row_count() == 0 { Written::default() } else { self.insert_rows()? };
-        let inserted = (records.row_count() - written.failed.len()) as u64 - written.skipped;
-        written.failed.extend_from_slice(&records.failed);
-        written.failed.sort_by_key(|record| record.line);
-        Ok(Outcome { inserted, filtered: records.filtered + written.skipped, failed: written.failed })
+        let (skipped, refusals) =
+            rows::write(&mut *self.transaction, self.ledger, self.tables, self.records)?;
+        let records = &*self.records;
+        let refused =
+            refusals.iter().filter_map(|(&record, reason)| Some(records.failure(record, reason.as_ref()?)));
+        let mut failed: Vec<FailedRecord> = refused.chain(records.failed.iter().cloned()).collect();
+        failed.sort_by_key(|record| record.line);
+        let inserted = (records.count() - refusals.len()) as u64 - skipped;
+        Ok(Outcome { inserted, filtered: records.filtered + skipped, failed })
     }
 
     fn commit(mut self, key: u64, outcome: &Outcome) -> Result<(), Stop> {
@@ -163,30 +168,7 @@ impl quayside_core::ledger::Transaction for Attempt<'_> {
     }
 }
 
-impl Attempt<'_> {
-    fn insert_rows(&mut self) -> Result<Written, Stop> {
-        let (records, is_load) = (self.records, matches!(self.ledger, Ledger::Load(_)));
-        let table = self.transaction.describe(self.table)?;
-        let reason = match table.as_ref().map(|table| (table, table.targets(records.columns))) {
-            // A new table would lack the earlier batches.
-            None if is_load => format!("the table {} was dropped; load the file again", self.table),
-            Some((table, Ok(targets))) if table.must_widen_for(&targets, records.columns) => {
-                return Err(Stop::Narrow);
-            }
-            Some((_, Ok(targets))) => return self.transaction.insert(self.table, &targets, records),
-            Some((table, Err(reason))) if !table.ours => reason,
-            _ => {
-                check_width(&*self.transaction, table.as_ref(), records.columns).err().ok_or(Stop::Narrow)?
-            }
-        };
-        if is_load {
-            return Err(Stop::invalid(reason));
-        }
-        // One odd file must not hold up those behind it.
-        let failed = (0..records.row_count()).map(|row| records.failure(row, &reason)).collect();
-        Ok(Written { failed, skipped: 0 })
-    }
-
+impl Attempt<'_, '_> {
     fn keep_failed(&mut self, failed: &[FailedRecord]) -> Result<(), Stop> {
         let table = self.table.trim_matches('"').replace("\".\"", ".").replace("\"\"", "\"");
         let mut parameters = vec![Field::Text(self.ledger.id()), Field::Text(table), self.source.into()];

@@ -1,18 +1,21 @@
 //! What a database remembers of the files that were loaded into it.
 
+use std::collections::BTreeMap;
 use std::hash::{BuildHasher, RandomState};
 use std::io::{self, BufReader};
 use std::path::Path;
 
-use quayside_formats::{ReadError, Settings, Unpacked};
+use quayside_formats::{ReadError, Records, Settings, Unpacked};
 use quayside_protocol::internal::Batch;
 use quayside_protocol::v1::RecordCounts;
 use xxhash_rust::xxh3::Xxh3;
 
 use super::database::{Database, Field, Lock, Stop, Transaction};
-use super::{Ledger, SinkError, SinkUrl, ledger, located, open, resolve, table};
+use super::{Ledger, SinkError, SinkUrl, ledger, located, open, resolve, table, table_name};
 use crate::files::{open_cutter, open_regular};
 
+/// Between the names of a load's tables.
+const SEPARATOR: &str = "\u{1f}";
 /// Of a row `l` in `quayside_loads`.
 const HAS_ROWS: &str =
     "EXISTS (SELECT 1 FROM quayside_batches b WHERE b.ledger = l.ledger AND b.inserted > 0)";
@@ -24,15 +27,20 @@ pub enum LoadStart {
     Go {
         ledger: Ledger,
         resumed: bool,
+        /// What the file's lines are called.
+        unit: &'static str,
     },
 }
 
 struct Source {
     name: String,
-    /// The hash of all its bytes.
+    /// The hash of all its bytes, and which part of them is read.
     content: String,
     settings: String,
     signature: String,
+    unit: &'static str,
+    /// All that it may fill.
+    tables: String,
     /// Has the columns and no records.
     header: Batch,
 }
@@ -46,19 +54,24 @@ pub fn begin_load(
     settings: &Settings,
     again: bool,
 ) -> Result<LoadStart, SinkError> {
-    let source = Source::read(path, settings)
+    let mut source = Source::read(path, settings)
         .map_err(|error| SinkError::Invalid(format!("{}: {error}", path.display())))?;
     located(url, || {
         let mut database = open(url)?;
+        let unpacked = Unpacked::new(&source.header).map_err(Stop::invalid)?;
+        let header = unpacked.records().map_err(Stop::invalid)?;
+        let tables = header.tables.iter().map(|rows| resolve(&mut *database, &table_name(table, rows)));
+        let tables = tables.collect::<Result<Vec<_>, _>>()?;
         let table = resolve(&mut *database, table)?;
+        source.tables = tables.join(SEPARATOR);
         ledger::create_load_tables(&mut *database)?;
 
         let mut transaction = Transaction::begin(&mut *database)?;
         transaction.lock(&table, Lock::Exclusive)?;
         forget_vanished(&mut *transaction, &table)?;
         let start = choose_ledger(&mut *transaction, &table, &source, again)?;
-        if let LoadStart::Go { .. } = start {
-            prepare_table(&mut *transaction, &table, &source.header)?;
+        if let LoadStart::Go { resumed, .. } = start {
+            prepare_tables(&mut *transaction, &tables, &header, resumed, &source.name)?;
         }
         transaction.commit()?;
         Ok(start)
@@ -86,9 +99,11 @@ impl Source {
         let header = cutter.header();
         Ok(Source {
             name: header.source.clone(),
-            content: format!("{:032x}", hasher.digest128()),
+            content: format!("{:032x}{}", hasher.digest128(), settings.selection()),
             settings: settings.to_string(),
             signature: cutter.signature(),
+            unit: cutter.unit(),
+            tables: String::new(),
             header,
         })
     }
@@ -98,11 +113,22 @@ impl Source {
 fn forget_vanished(database: &mut dyn Database, table: &str) -> Result<(), Stop> {
     // These are read first: a load that commits its first rows after the look at the table is not among them.
     let sql = format!(
-        "SELECT ledger FROM quayside_loads l WHERE table_name = $1 AND (inserted IS NOT NULL OR {HAS_ROWS})"
+        "SELECT ledger, tables FROM quayside_loads l WHERE table_name = $1 AND (inserted IS NOT NULL OR {HAS_ROWS})"
     );
     let loads = database.query(&sql, &[table.into()])?;
-    if !loads.is_empty() && (!database.exists(table)? || database.is_empty(table)?) {
-        loads.iter().try_for_each(|row| forget(database, row[0].text()))?;
+    let mut vanished = BTreeMap::new();
+    for load in &loads {
+        let tables = load[1].text();
+        if !vanished.contains_key(tables) {
+            let mut is_gone = true;
+            for table in tables.split(SEPARATOR).filter(|table| !table.is_empty()) {
+                is_gone = is_gone && (!database.exists(table)? || database.is_empty(table)?);
+            }
+            vanished.insert(tables, is_gone);
+        }
+        if vanished[tables] {
+            forget(database, load[0].text())?;
+        }
     }
     Ok(())
 }
@@ -151,7 +177,11 @@ fn choose_ledger(
         let landed =
             database.query("SELECT batch FROM quayside_batches WHERE ledger = $1 LIMIT 1", id_parameter)?;
         let name = id.text().trim_start_matches("load ").to_owned();
-        return Ok(LoadStart::Go { ledger: Ledger::Load(name), resumed: !landed.is_empty() });
+        return Ok(LoadStart::Go {
+            ledger: Ledger::Load(name),
+            resumed: !landed.is_empty(),
+            unit: source.unit,
+        });
     }
     database.lock(id.text(), Lock::Exclusive)?;
     let sql = format!("SELECT ledger FROM quayside_loads l WHERE ledger = $1 AND {HAS_ROWS}");
@@ -176,24 +206,41 @@ fn start_afresh(
     // The name is never used again, so a sink of a forgotten load cannot write to the next.
     let ledger = Ledger::Load(format!("{:016x}", RandomState::new().hash_one((table, &source.content))));
     ledger::insert(database, &ledger)?;
-    let texts = [&ledger.id(), table, &source.content, &source.name, &source.settings, &source.signature];
+    let texts = [
+        &ledger.id(),
+        table,
+        &source.content,
+        &source.name,
+        &source.settings,
+        &source.signature,
+        &source.tables,
+    ];
     let parameters: Vec<Field> = texts.into_iter().map(Field::from).chain([attempt.into()]).collect();
     database.query(
-        "INSERT INTO quayside_loads (ledger, table_name, content, file, settings, signature, attempt) \
-         VALUES ($1, $2, $3, $4, $5, $6, $7)",
+        "INSERT INTO quayside_loads (ledger, table_name, content, file, settings, signature, tables, attempt) \
+         VALUES ($1, $2, $3, $4, $5, $6, $7, $8)",
         &parameters,
     )?;
-    Ok(LoadStart::Go { ledger, resumed: false })
+    Ok(LoadStart::Go { ledger, resumed: false, unit: source.unit })
 }
 
-/// Creates the table, or checks that a user's own has the file's columns.
-fn prepare_table(database: &mut dyn Database, name: &str, header: &Batch) -> Result<(), Stop> {
-    let unpacked = Unpacked::new(header).map_err(Stop::invalid)?;
-    let records = unpacked.records().map_err(Stop::invalid)?;
-    match database.describe(name)? {
-        None if records.columns.is_empty() => Ok(()),
-        None => table::create(database, name, &records),
-        Some(table) if table.ours => Ok(()),
-        Some(table) => table.targets(records.columns).map(drop).map_err(Stop::invalid),
+/// Checks that the file fits the tables that exist, and creates the load's own. The others come with their rows.
+fn prepare_tables(
+    database: &mut dyn Database,
+    names: &[String],
+    header: &Records,
+    resumed: bool,
+    file: &str,
+) -> Result<(), Stop> {
+    for (name, rows) in names.iter().zip(&header.tables).filter(|(_, rows)| !rows.columns.is_empty()) {
+        match database.describe(name)? {
+            None if rows.suffix.is_empty() => table::create(database, name, rows)?,
+            // Other files may have added columns since it began.
+            Some(table) if !resumed => {
+                table.admit(rows, header).map_err(|reason| Stop::invalid(format!("{file}: {reason}")))?
+            }
+            _ => {}
+        }
     }
+    Ok(())
 }

@@ -1,22 +1,27 @@
 //! Lands batches in SQL tables, each exactly once.
 //!
-//! A batch is one transaction, which holds its rows and its entry in the ledger. If it finds the table missing
+//! A batch is one transaction, which holds its rows and its entry in the ledger. If it finds a table missing
 //! or too narrow, it rolls back, the table is changed in a transaction of its own, and the batch starts again.
 //! So no transaction that holds rows ever waits to alter the table.
 
 mod database;
+mod gate;
 mod ledger;
 mod load;
 mod postgres;
+mod rows;
 mod sqlite;
 mod table;
 mod types;
 mod url;
 
+use std::collections::BTreeMap;
+
 use database::{Database, Lock, Stop, Transaction};
+pub use gate::Gate;
 pub use load::{LoadStart, begin_load, finish_load};
 use quayside_core::ledger::{Landing, land};
-use quayside_formats::{Records, Unpacked};
+use quayside_formats::{Records, Rows, Unpacked};
 use quayside_protocol::internal::Batch;
 use url::Address;
 pub use url::SinkUrl;
@@ -53,7 +58,8 @@ pub struct Sink {
 
 struct Connection {
     database: Box<dyn Database>,
-    table: String,
+    /// By suffix, as the database resolved them.
+    tables: BTreeMap<String, String>,
 }
 
 impl Sink {
@@ -71,11 +77,12 @@ impl Sink {
             return Err(SinkError::Invalid(format!("the key {key} is beyond what a ledger holds")));
         }
         let unpacked = Unpacked::new(batch).map_err(|error| SinkError::Invalid(error.to_string()))?;
-        let records = unpacked.records().map_err(|error| SinkError::Invalid(error.to_string()))?;
+        let mut records = unpacked.records().map_err(|error| SinkError::Invalid(error.to_string()))?;
+        let name = self.table_name.clone();
         self.with_connection(|connection, ledger| {
-            let landing = connection.land(ledger, key, &batch.source, &records);
-            connection.database.forget_batch();
-            landing
+            let tables = records.tables.iter().map(|rows| connection.table_of(&name, rows));
+            let tables = tables.collect::<Result<Vec<_>, _>>()?;
+            connection.land(ledger, key, &batch.source, &tables, &mut records)
         })
     }
 
@@ -104,7 +111,7 @@ impl Sink {
                     let mut database = open(&self.url)?;
                     let table = resolve(&mut *database, &self.table_name)?;
                     ledger::prepare(&mut *database, &self.ledger)?;
-                    Connection { database, table }
+                    Connection { database, tables: BTreeMap::from([(String::new(), table)]) }
                 }
             };
             let result = work(&mut connection, &self.ledger)?;
@@ -115,22 +122,41 @@ impl Sink {
 }
 
 impl Connection {
-    fn land(&mut self, ledger: &Ledger, key: u64, source: &str, records: &Records) -> Result<Landing, Stop> {
+    /// Empty where there are no rows, since most batches fill few of the tables that they could.
+    fn table_of(&mut self, name: &str, rows: &Rows) -> Result<String, Stop> {
+        if rows.count() > 0 && !self.tables.contains_key(&rows.suffix) {
+            self.tables.insert(rows.suffix.clone(), resolve(&mut *self.database, &table_name(name, rows))?);
+        }
+        Ok(self.tables.get(&rows.suffix).cloned().unwrap_or_default())
+    }
+
+    fn land(
+        &mut self,
+        ledger: &Ledger,
+        key: u64,
+        source: &str,
+        tables: &[String],
+        records: &mut Records,
+    ) -> Result<Landing, Stop> {
         let mut lock = Lock::Shared;
         let mut attempts = 1;
         loop {
             let transaction = Transaction::begin(&mut *self.database)?;
-            let attempt = ledger::Attempt { transaction, ledger, lock, table: &self.table, source, records };
+            let table = &self.tables[""];
+            let attempt = ledger::Attempt { transaction, ledger, lock, table, tables, source, records };
             let stop = match land(attempt, key) {
                 Ok(landing) => return Ok(landing),
                 Err(Stop::Narrow) => {
-                    table::fit(&mut *self.database, &self.table, records).err().unwrap_or(Stop::Narrow)
+                    let mut filled = tables.iter().zip(&records.tables).filter(|(_, rows)| rows.count() > 0);
+                    let fitted =
+                        filled.try_for_each(|(table, rows)| table::fit(&mut *self.database, table, rows));
+                    fitted.err().unwrap_or(Stop::Narrow)
                 }
                 Err(stop) => stop,
             };
             match stop {
-                // This is bounded by the batch's rows.
-                Stop::Undone => {}
+                // This is bounded by the batch's records.
+                Stop::Undone(refusals) => records.remove(&refusals),
                 Stop::Narrow if attempts < ATTEMPTS_MAX => attempts += 1,
                 // Two batches with the same unique keys deadlock, and would again if they ran side by side.
                 Stop::Conflict(_) if attempts < ATTEMPTS_MAX => {
@@ -149,6 +175,10 @@ fn open(url: &SinkUrl) -> Result<Box<dyn Database>, Stop> {
     })
 }
 
+fn table_name(name: &str, rows: &Rows) -> String {
+    if rows.suffix.is_empty() { name.to_owned() } else { format!("{name}_{}", rows.suffix) }
+}
+
 fn resolve(database: &mut dyn Database, name: &str) -> Result<String, Stop> {
     if name.is_empty() || name.contains('\0') {
         return Err(Stop::invalid(format!("{name:?} cannot name a table")));
@@ -162,7 +192,7 @@ fn resolve(database: &mut dyn Database, name: &str) -> Result<String, Stop> {
 /// Names the database in any error.
 fn located<T>(url: &SinkUrl, work: impl FnOnce() -> Result<T, Stop>) -> Result<T, SinkError> {
     work().map_err(|stop| match stop {
-        Stop::Narrow | Stop::Undone => SinkError::Unavailable(format!("{url}: the table keeps changing")),
+        Stop::Narrow | Stop::Undone(_) => SinkError::Unavailable(format!("{url}: the table keeps changing")),
         Stop::Conflict(reason) | Stop::Failed(SinkError::Unavailable(reason)) => {
             SinkError::Unavailable(format!("{url}: {reason}"))
         }

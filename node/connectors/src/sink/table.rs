@@ -1,9 +1,9 @@
 //! Matches a file's columns with a table's, and plans how a table of ours must change.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::hash::{BuildHasher, RandomState};
 
-use quayside_formats::{Column, Kind, Misfit, Records, excerpt, fold_name, name_cell};
-use quayside_protocol::internal::FailedRecord;
+use quayside_formats::{Column, Kind, Misfit, Records, Rows, excerpt, fold_name, name_cell};
 
 use super::database::{Database, Lock, Stop, Transaction, quote};
 use super::types::ColumnType;
@@ -28,6 +28,8 @@ pub(super) struct Table {
 pub(super) struct Target {
     pub name: String,
     pub column_type: ColumnType,
+    /// Whether the database fills it where a row has no value.
+    pub has_default: bool,
 }
 
 /// A column to add or to widen.
@@ -41,7 +43,8 @@ pub(super) struct Change {
 /// The rows that were not inserted.
 #[derive(Default)]
 pub(super) struct Written {
-    pub failed: Vec<FailedRecord>,
+    /// Each row's index, and the reason.
+    pub refused: Vec<(usize, String)>,
     /// Dropped without an error, by a trigger or a conflict clause.
     pub skipped: u64,
 }
@@ -64,6 +67,41 @@ impl Table {
             .zip(columns)
             .map(|(target, column)| target.ok_or_else(|| explain(column)))
             .collect()
+    }
+
+    /// Refuses a file that would leave a column empty, or has one that cannot be added.
+    pub fn admit(&self, rows: &Rows, records: &Records) -> Result<(), String> {
+        let targets = self.find(&rows.columns);
+        let filled: BTreeSet<&str> = targets.iter().flatten().map(|target| &*target.name).collect();
+        // What a user adds to a table of ours is theirs to fill.
+        let is_fed =
+            |target: &&Target| !self.ours || matches!(target.column_type, ColumnType::Inferred { .. });
+        let is_missing = |target: &&Target| {
+            !filled.contains(&*target.name) && !target.has_default && !records.may_lack(&target.name)
+        };
+        let list = |names: Vec<&String>| {
+            let quoted: Vec<String> = names.iter().map(|name| format!("{name:?}")).collect();
+            excerpt(&quoted.join(", "), 120).into_owned()
+        };
+        let missing =
+            list(self.columns.iter().filter(is_fed).filter(is_missing).map(|target| &target.name).collect());
+        if missing.is_empty() {
+            return if self.ours { Ok(()) } else { self.targets(&rows.columns).map(drop) };
+        }
+        let new = list(
+            rows.columns
+                .iter()
+                .zip(&targets)
+                .filter(|(_, target)| target.is_none())
+                .map(|(it, _)| &it.name)
+                .collect(),
+        );
+        let instead = if new.is_empty() { new } else { format!(", and has {new} instead") };
+        Err(format!(
+            "the file lacks the column {missing} of the table {}{instead}; correct its header, or allow that with \
+             the setting `optional`",
+            self.name
+        ))
     }
 
     fn find(&self, columns: &[Column]) -> Vec<Option<&Target>> {
@@ -91,15 +129,15 @@ impl Table {
             .any(|(target, column)| target.column_type.widened(|kind| column.starting_kind(kind)).is_some())
     }
 
-    fn changes(&self, records: &Records) -> Vec<Change> {
+    fn changes(&self, rows: &Rows) -> Vec<Change> {
         let change = |(index, target): (usize, Option<&Target>)| match target {
-            None => Some(new_column(records, index)),
+            None => Some(new_column(rows, index)),
             Some(target) => {
-                let (from, to) = target.column_type.widened(|kind| records.widen(index, kind))?;
+                let (from, to) = target.column_type.widened(|kind| rows.widen(index, kind))?;
                 Some(Change { name: target.name.clone(), from: Some(from), to })
             }
         };
-        self.find(records.columns).into_iter().enumerate().filter_map(change).collect()
+        self.find(&rows.columns).into_iter().enumerate().filter_map(change).collect()
     }
 }
 
@@ -114,8 +152,8 @@ impl Target {
     }
 }
 
-fn new_column(records: &Records, index: usize) -> Change {
-    Change { name: records.columns[index].name.clone(), from: None, to: records.widen(index, Kind::Empty) }
+fn new_column(rows: &Rows, index: usize) -> Change {
+    Change { name: rows.columns[index].name.clone(), from: None, to: rows.widen(index, Kind::Empty) }
 }
 
 /// Whether the database allows a table that has these columns too.
@@ -134,24 +172,28 @@ pub(super) fn check_width(
     Ok(())
 }
 
-pub(super) fn create(database: &mut dyn Database, name: &str, records: &Records) -> Result<(), Stop> {
-    check_width(database, None, records.columns).map_err(Stop::invalid)?;
-    let columns: Vec<Change> = (0..records.columns.len()).map(|index| new_column(records, index)).collect();
-    database.create(name, &columns)
+pub(super) fn create(database: &mut dyn Database, name: &str, rows: &Rows) -> Result<(), Stop> {
+    check_width(database, None, &rows.columns).map_err(Stop::invalid)?;
+    let columns: Vec<Change> = (0..rows.columns.len()).map(|index| new_column(rows, index)).collect();
+    database.create(name, &columns)?;
+    if rows.keyed {
+        // A table that had this name before may have kept its index.
+        let index = format!("quayside_keys_{:016x}", RandomState::new().hash_one(name));
+        database.query(&format!("CREATE INDEX {index} ON {name} ({})", quote(&columns[0].name)), &[])?;
+    }
+    Ok(())
 }
 
-/// Creates or widens the table so that it holds these records, and commits that.
-pub(super) fn fit(
-    database: &mut (dyn Database + 'static),
-    name: &str,
-    records: &Records,
-) -> Result<(), Stop> {
+/// Creates or widens the table so that it holds these rows, and commits that.
+pub(super) fn fit(database: &mut (dyn Database + 'static), name: &str, rows: &Rows) -> Result<(), Stop> {
     let mut transaction = Transaction::begin(database)?;
     transaction.lock(name, Lock::Exclusive)?;
     match transaction.describe(name)? {
-        None => create(&mut *transaction, name, records)?,
+        // The batch reports a table that would be too wide.
+        table if check_width(&*transaction, table.as_ref(), &rows.columns).is_err() => {}
+        None => create(&mut *transaction, name, rows)?,
         Some(table) if table.ours => {
-            let mut changes = table.changes(records);
+            let mut changes = table.changes(rows);
             for change in changes.iter_mut().filter(|change| change.from == Some(Kind::Empty)) {
                 // Someone else may have written to a column that we never filled.
                 let sql =

@@ -1,6 +1,7 @@
 //! A database to land in, and a second connection to look at it.
 
 use std::collections::BTreeMap;
+use std::io::Cursor;
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex, Weak};
@@ -106,8 +107,8 @@ pub fn settings(keys: &[(&str, &str)]) -> Settings {
     Settings::new("csv", &keys).unwrap()
 }
 
-pub fn batches(file: &str, settings: &Settings) -> Vec<Batch> {
-    let mut cutter = Cutter::open(file.as_bytes(), "test.csv", settings, None).unwrap();
+pub fn batches(file: impl AsRef<[u8]>, settings: &Settings) -> Vec<Batch> {
+    let mut cutter = Cutter::open(Cursor::new(file.as_ref().to_vec()), "test.csv", settings, None).unwrap();
     std::iter::from_fn(|| cutter.cut(1, true).unwrap().batch).collect()
 }
 

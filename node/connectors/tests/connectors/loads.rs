@@ -103,7 +103,7 @@ fn a_column_that_the_user_s_table_lacks_stops_a_load(database: &Database) {
 fn a_file_with_only_a_header_makes_an_empty_table() {
     let database = Database::sqlite();
     let start = begin(&database, &database.write("a.csv", "id,name\n"), false);
-    assert!(matches!(start, LoadStart::Go { ledger: Ledger::Load(_), resumed: false }));
+    assert!(matches!(start, LoadStart::Go { ledger: Ledger::Load(_), resumed: false, .. }));
     assert_eq!(database.query("SELECT count(name) FROM t"), ["0"]);
 }
 

@@ -14,8 +14,10 @@ macro_rules! on_both_databases {
 
 mod files;
 mod harness;
+mod headers;
 mod ledger;
 mod loads;
+mod parts;
 mod postgres;
 mod sqlite;
 mod tables;

@@ -7,10 +7,15 @@ use bytes::Bytes;
 use super::Shape;
 use super::parse::{Start, parse, split_decoded};
 use super::scan::Dialect;
-use crate::batch::{Format, Layout};
+use super::totals::Totals;
+use crate::batch::Layout;
+use crate::cells::Cells;
 use crate::column::Column;
 use crate::encoding::Charset;
+use crate::format::{self, Head, Point};
+use crate::frames::Input;
 use crate::inference::{infer_columns, looks_like_data, unique_names};
+use crate::number::DecimalMark;
 use crate::records::Rows;
 use crate::settings::Settings;
 
@@ -20,20 +25,6 @@ const NO_DELIMITER: u8 = b'\n';
 const SAMPLE_LINES_MAX: usize = 200;
 const TITLE_LINES_MAX: usize = 30;
 const COLUMNS_MAX: usize = 10_000;
-
-pub(crate) struct Head {
-    pub layout: Layout,
-    /// Of the first record after the header.
-    pub data_start: Point,
-    /// What was guessed, and what stays open.
-    pub notes: Vec<String>,
-}
-
-#[derive(Clone, Copy)]
-pub(crate) struct Point {
-    pub offset: usize,
-    pub line: u64,
-}
 
 /// A record near the start of the file.
 struct Line {
@@ -70,26 +61,30 @@ impl Line {
     }
 }
 
-/// `complete` says that `head` is the whole file.
-pub(crate) fn read_head(head: &[u8], complete: bool, settings: &Settings) -> Result<Head, String> {
+pub(crate) fn read_head(head: Input, is_sheet: bool, settings: &Settings) -> Result<Head, String> {
+    let Input { bytes: head, complete } = head;
+    let mut settings = settings.clone();
+    if is_sheet {
+        (settings.encoding, settings.delimiter) = (Some(encoding_rs::UTF_8), Some(b','));
+        // What its cells of text prove must not change how its numbers are read.
+        settings.notation.decimal.get_or_insert(DecimalMark::LikelyPoint);
+    }
+    let settings = &settings;
     let (charset, mark_bytes) = Charset::detect(head, settings.encoding);
-    let sampler = Sampler { head, units: &charset.units(head), complete, charset, settings };
+    let sampler = Sampler { head, units: &charset.units(head), complete, is_sheet, charset, settings };
     let (start, announced) = sampler.skip_preamble(Point { offset: mark_bytes, line: 1 });
     let given = settings.delimiter.or(announced);
     let delimiter = given.unwrap_or_else(|| sampler.choose_delimiter(start));
     let mut shape = sampler.shape(delimiter);
     let lines = sampler.lines(start, &shape);
     let mut notes = Vec::new();
-    if settings.encoding.is_none() && mark_bytes == 0 && !charset.reads_utf8() {
-        notes.push(format!("read as {}; the setting `encoding` decides", charset.name()));
-    }
+    notes.extend(charset.note().filter(|_| settings.encoding.is_none() && mark_bytes == 0));
 
     let Some(first) = lines.iter().position(|line| !line.is_empty()) else {
         if !complete {
             return Err("its first MiB holds no whole header; check for an unclosed quote".to_owned());
         }
-        let layout = Layout { format: Format::Csv(shape), columns: Vec::new(), starts_mid_line: false };
-        return Ok(Head { layout, data_start: start, notes });
+        return Ok(Head::at(start, Layout::new(format::Shape::Csv(shape), Vec::new(), settings), notes));
     };
     let has_header = settings.header != Some(false);
     let titles = if has_header && settings.skip_lines.is_none() { count_titles(&lines[first..]) } else { 0 };
@@ -128,12 +123,8 @@ pub(crate) fn read_head(head: &[u8], complete: bool, settings: &Settings) -> Res
     }
 
     let data_start = if has_header { header.next } else { header.start };
-    let columns = sampler.infer(unique_names(&names), data_start, &shape, &mut notes)?;
-    Ok(Head {
-        layout: Layout { format: Format::Csv(shape), columns, starts_mid_line: false },
-        data_start,
-        notes,
-    })
+    let columns = sampler.infer(unique_names(&names), data_start, &mut shape, &mut notes)?;
+    Ok(Head::at(data_start, Layout::new(format::Shape::Csv(shape), columns, settings), notes))
 }
 
 fn header_names(header: &Line, settings: &Settings) -> Result<Vec<String>, String> {
@@ -194,6 +185,7 @@ struct Sampler<'a> {
     head: &'a [u8],
     units: &'a [u8],
     complete: bool,
+    is_sheet: bool,
     charset: Charset,
     settings: &'a Settings,
 }
@@ -201,7 +193,8 @@ struct Sampler<'a> {
 impl Sampler<'_> {
     fn shape(&self, delimiter: u8) -> Shape {
         let dialect = Dialect { delimiter, quote: self.settings.quote(), trim: false };
-        Shape { charset: self.charset, dialect, fields_max: 0, null: self.settings.null.clone() }
+        let null = self.settings.notation.null.clone();
+        Shape { charset: self.charset, dialect, fields_max: 0, null, totals: None, is_sheet: self.is_sheet }
     }
 
     /// The units of the record at `start`, and the point after it.
@@ -210,12 +203,16 @@ impl Sampler<'_> {
         let extent =
             dialect.scan(self.units, unit, self.complete, &mut ()).filter(|_| unit < self.units.len())?;
         let offset = self.charset.byte_range(unit..extent.next, self.head).end;
-        Some((unit..extent.end, Point { offset, line: start.line + extent.lines }))
+        Some((
+            unit..extent.end,
+            Point { offset, line: start.line + if self.is_sheet { 1 } else { extent.lines } },
+        ))
     }
 
     /// Passes `skip_lines`, or Excel's `sep=;` line, whose delimiter it returns.
     fn skip_preamble(&self, mut start: Point) -> (Point, Option<u8>) {
         let by_line = Dialect { delimiter: NO_DELIMITER, quote: None, trim: false };
+        let by_line = if self.is_sheet { self.shape(b',').dialect } else { by_line };
         let mut announced = None;
         while let Some((units, next)) = self.step(start, by_line) {
             match &self.units[units] {
@@ -240,11 +237,11 @@ impl Sampler<'_> {
         while lines.len() < SAMPLE_LINES_MAX
             && let Some((units, next)) = self.step(start, shape.dialect)
         {
-            let mut rows = Rows::new("", 1, 0);
+            let mut cells = Cells::new("", 1, 0);
             let record = &self.head[self.charset.byte_range(units, self.head)];
-            let split = split_decoded(record, shape, &mut Vec::new(), &mut rows);
+            let split = split_decoded(record, shape, &mut Vec::new(), &mut cells);
             let line =
-                Line { start, next, cells: split.map(|()| rows.column(0).map(str::to_owned).collect()) };
+                Line { start, next, cells: split.map(|()| cells.column(0).map(str::to_owned).collect()) };
             // One empty line stands for a run of them.
             if !line.is_empty() || lines.last().is_some_and(|last| !last.is_empty()) {
                 lines.push(line);
@@ -294,7 +291,7 @@ impl Sampler<'_> {
         &self,
         names: Vec<String>,
         start: Point,
-        shape: &Shape,
+        shape: &mut Shape,
         notes: &mut Vec<String>,
     ) -> Result<Vec<Column>, String> {
         let mut end = start;
@@ -303,7 +300,16 @@ impl Sampler<'_> {
         }
         let data = Bytes::copy_from_slice(&self.head[start.offset..end.offset]);
         let as_text: Vec<Column> = names.iter().cloned().map(Column::text).collect();
-        let sample = parse(&data, shape, &as_text, Start { line: start.line, mid_line: false }, 0);
-        infer_columns(names, &sample.rows, shape.dialect.delimiter, self.settings, notes)
+        let notation = &self.settings.notation;
+        notation.check_types(&as_text)?;
+        let mut sample = parse(&data, shape, &as_text, Start { line: start.line, mid_line: false }, 0);
+        let infer =
+            |sample: &Rows, notes: &mut _| infer_columns(sample, shape.dialect.delimiter, notation, notes);
+        if self.settings.get("totals") == Some("keep") {
+            return Ok(infer(&sample.tables[0], notes));
+        }
+        let (totals, columns) = Totals::find(&mut sample, self.complete, notes, infer);
+        shape.totals = Some(totals);
+        Ok(columns)
     }
 }

@@ -3,6 +3,7 @@
 mod head;
 mod parse;
 mod scan;
+mod totals;
 
 use serde::{Deserialize, Serialize};
 
@@ -21,4 +22,15 @@ pub(crate) struct Shape {
     pub fields_max: usize,
     /// Another spelling of the empty cell.
     pub null: Option<String>,
+    /// How rows of totals are told from records, unless they are kept.
+    totals: Option<totals::Totals>,
+    /// Whether a record counts as one line whatever its cells hold, as a sheet's row does.
+    is_sheet: bool,
+}
+
+impl Shape {
+    #[inline]
+    pub fn lines_of(&self, extent: scan::Extent) -> u64 {
+        if self.is_sheet { 1 } else { extent.lines }
+    }
 }

@@ -5,9 +5,11 @@
 //! never comes, the record is broken, and it ends with the line on which that field began. So a stray quote
 //! costs one line, and the lines after it are read afresh.
 
-use memchr::{memchr, memchr2, memchr2_iter};
+use memchr::{memchr, memchr2};
 use serde::{Deserialize, Serialize};
 use wide::u8x16;
+
+use crate::lines::count_ends;
 
 const BLOCK_BYTES: usize = 64;
 
@@ -93,7 +95,7 @@ impl Dialect {
             None => {
                 found.clear();
                 let (end, quoting) = self.scan_bytes(data, start, complete, found)?;
-                (end, count_lines(&data[start..end]), quoting)
+                (end, count_ends(&data[start..end]), quoting)
             }
         };
         let line_end_bytes = match data[end..] {
@@ -197,10 +199,6 @@ fn find_closing(data: &[u8], mut from: usize, quote: u8) -> Option<usize> {
         }
         from = at + 2;
     }
-}
-
-fn count_lines(text: &[u8]) -> u64 {
-    memchr2_iter(b'\n', b'\r', text).filter(|&at| !text[at..].starts_with(b"\r\n")).count() as u64
 }
 
 /// One bit for each byte that is `wanted`.

@@ -100,7 +100,7 @@ fn the_rest_of_a_line_that_was_cut_short_fails_instead_of_becoming_a_row() {
     let pieces = cut_all(open(b"a,b\n1,xy,z\n2,w\n", &[], Some(&mark)).unwrap()).unwrap();
     let unpacked = Unpacked::new(pieces[0].batch.as_ref().unwrap()).unwrap();
     let records = unpacked.records().unwrap();
-    assert_eq!(records.column(1).collect::<Vec<_>>(), ["w"]);
+    assert_eq!(records.tables[0].column(1).collect::<Vec<_>>(), ["w"]);
     assert_eq!((records.failed[0].line, &records.failed[0].record[..]), (2, &b"y,z"[..]));
 }
 

@@ -93,7 +93,7 @@ fn files_without_records_have_no_rows() {
 
 #[test]
 fn binary_content_is_refused() {
-    assert_mentions(&try_read(b"PK\x03\x04\x14\0\0\0\n", &[]).unwrap_err(), "not CSV text");
+    assert_mentions(&try_read(b"MZ\x03\x04\x14\0\0\0\n", &[]).unwrap_err(), "not CSV text");
 }
 
 #[test]

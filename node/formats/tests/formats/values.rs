@@ -70,7 +70,7 @@ fn the_short_cut_agrees_with_the_full_reading() {
     let mut random = Rng::with_seed(3);
     let mut compared = 0;
     for file in ["a;b\n1.5;x\n", "a;b\n1,5;x\n", "a;b\n1;x\n"] {
-        let column = open(file.as_bytes(), &[], None).unwrap().columns()[0].clone();
+        let column = crate::columns(&open(file.as_bytes(), &[], None).unwrap()).remove(0);
         for _ in 0..5000 {
             let cell: String =
                 (0..random.usize(1..6)).map(|_| pieces[random.usize(..pieces.len())]).collect();
@@ -83,4 +83,46 @@ fn the_short_cut_agrees_with_the_full_reading() {
         }
     }
     assert!(compared > 5000, "only {compared} cells took the short cut");
+}
+
+#[test]
+fn amounts_in_one_currency_are_numbers() {
+    let result = read("a,b,c\n$12.50,\"1.234,50 €\",$1\n\"($1,000.00)\",-7 €,€1\n-$3,2,$2\n", &[]);
+    assert_eq!(
+        result.json,
+        [
+            r#"{"a":12.50,"b":1234.50,"c":"$1"}"#,
+            r#"{"a":-1000.00,"b":-7,"c":"€1"}"#,
+            r#"{"a":-3,"b":2,"c":"$2"}"#
+        ]
+    );
+    assert_mentions(&result.notes, "column \"a\": amounts are stored without their $");
+    assert_mentions(&read("a;b\n$1,234;x\n", &[]).notes, "the setting `decimal` decides");
+}
+
+#[test]
+fn day_numbers_are_dates_only_by_a_setting() {
+    let (file, date) = ("day,n\n45322,45322\n", ("type.day", "date"));
+    assert_mentions(&read(file, &[date]).failed[0].reason, "the setting `day_numbers` decides");
+    assert_eq!(read(file, &[date, ("day_numbers", "1900")]).json, [r#"{"day":"2024-01-31","n":45322}"#]);
+    let at = read("at,n\n43860.75,1\n", &[("type.at", "timestamp"), ("day_numbers", "1904")]);
+    assert_eq!(at.json, [r#"{"at":"2024-01-31 18:00:00","n":1}"#]);
+}
+
+#[test]
+fn rows_of_totals_are_filtered_but_not_a_record_of_that_name() {
+    for (records, totals) in [
+        ("id,n\n1,5\n2,6\n", "Total,12"),
+        ("a,b,n\nx,p,5\ny,q,6\n", "TOTAL:,,12"),
+        ("a,n\nx,5\ny,6\n", "Sum,11"),
+    ] {
+        let file = format!("{records}{totals}\n");
+        let result = read(&file, &[]);
+        assert_eq!((result.json, result.filtered), (read(records, &[]).json, 1));
+        assert_mentions(&result.notes, "line 4 is taken as totals");
+        assert_eq!(read(&file, &[("totals", "keep")]).json.len(), 3);
+    }
+    let firms = read("firm,n\nShell,5\nBP,6\nTotal,7\n", &[]);
+    assert_eq!(firms.json.len(), 3);
+    assert_mentions(&firms.notes, "line 4 may hold totals, but is kept");
 }

@@ -9,7 +9,7 @@ use std::pin::pin;
 
 use bytes::Bytes;
 use futures_util::SinkExt;
-use quayside_formats::Records;
+use quayside_formats::Rows;
 use tokio_postgres::{Error, Statement};
 
 use super::Postgres;
@@ -26,20 +26,20 @@ struct Encoded {
     data: Bytes,
     /// Where each begins in `data`, and then the end.
     offsets: Vec<usize>,
-    /// The index of each in the records.
-    rows: Vec<usize>,
+    /// The index of each among all rows.
+    indexes: Vec<usize>,
 }
 
 pub(super) fn insert(
     session: &Postgres,
     table: &str,
     targets: &[&Target],
-    records: &Records,
+    rows: &Rows,
 ) -> Result<Written, Stop> {
     if targets.iter().all(|target| Binary::has(target.column_type)) {
-        insert_as::<Binary>(session, table, targets, records)
+        insert_as::<Binary>(session, table, targets, rows)
     } else {
-        insert_as::<Text>(session, table, targets, records)
+        insert_as::<Text>(session, table, targets, rows)
     }
 }
 
@@ -47,16 +47,16 @@ fn insert_as<F: Format>(
     session: &Postgres,
     table: &str,
     targets: &[&Target],
-    records: &Records,
+    rows: &Rows,
 ) -> Result<Written, Stop> {
     let mut written = Written::default();
-    let encoded = encode::<F>(targets, records, &mut written)?;
+    let encoded = encode::<F>(targets, rows, &mut written)?;
     let names: Vec<String> = targets.iter().map(|target| quote(&target.name)).collect();
     let sql = format!("COPY {table} ({}) FROM STDIN (FORMAT {})", names.join(", "), F::NAME);
     let statement = session.prepare(&sql, &[])?;
     session.run("SAVEPOINT stretch")?;
 
-    let count = encoded.rows.len();
+    let count = encoded.indexes.len();
     let (mut start, mut length) = (0, count);
     // A refused row is known to come before this.
     let mut suspect_end = 0;
@@ -75,7 +75,7 @@ fn insert_as<F: Format>(
                 session.run("ROLLBACK TO stretch")?;
                 suspect_end = end;
                 if end - start == 1 {
-                    written.failed.push(records.failure(encoded.rows[start], &explain(&error)));
+                    written.refused.push((encoded.indexes[start], explain(&error)));
                     (start, length) = (end, 0);
                 }
             }
@@ -86,15 +86,15 @@ fn insert_as<F: Format>(
     Ok(written)
 }
 
-fn encode<F: Format>(targets: &[&Target], records: &Records, written: &mut Written) -> Result<Encoded, Stop> {
-    let mut data = Vec::with_capacity(records.size_bytes() + records.row_count() * targets.len() * 8);
-    let (mut offsets, mut rows) = (vec![0], Vec::with_capacity(records.row_count()));
+fn encode<F: Format>(targets: &[&Target], rows: &Rows, written: &mut Written) -> Result<Encoded, Stop> {
+    let mut data = Vec::with_capacity(rows.text_bytes() + rows.count() * targets.len() * 8);
+    let (mut offsets, mut indexes) = (vec![0], Vec::with_capacity(rows.count()));
     let mut scratch = String::new();
     let plain_kinds: Vec<_> = targets.iter().map(|target| target.column_type.plain_kind()).collect();
-    'rows: for row in 0..records.row_count() {
+    'rows: for row in 0..rows.count() {
         F::begin_row(targets.len(), &mut data);
         for (((cell, column), target), kind) in
-            records.row(row).zip(records.columns).zip(targets).zip(&plain_kinds)
+            rows.row(row).zip(&rows.columns).zip(targets).zip(&plain_kinds)
         {
             if let Some(kind) = *kind
                 && let Some(value) = column.plain_value(cell, kind)
@@ -105,17 +105,17 @@ fn encode<F: Format>(targets: &[&Target], records: &Records, written: &mut Writt
             match target.column_type.value(column, cell, &mut scratch) {
                 Ok(value) => F::push(value, &target.column_type, &mut data),
                 Err(misfit) => {
-                    written.failed.push(records.failure(row, &target.refuse(column, cell, misfit)?));
-                    data.truncate(offsets[rows.len()]);
+                    written.refused.push((row, target.refuse(column, cell, misfit)?));
+                    data.truncate(offsets[indexes.len()]);
                     continue 'rows;
                 }
             }
         }
         F::end_row(&mut data);
         offsets.push(data.len());
-        rows.push(row);
+        indexes.push(row);
     }
-    Ok(Encoded { data: data.into(), offsets, rows })
+    Ok(Encoded { data: data.into(), offsets, indexes })
 }
 
 /// Returns how many rows the table took.

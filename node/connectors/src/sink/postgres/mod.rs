@@ -5,7 +5,7 @@ mod encode;
 mod schema;
 mod session;
 
-use quayside_formats::Records;
+use quayside_formats::Rows;
 pub(super) use session::Postgres;
 use xxhash_rust::xxh3::xxh3_64;
 
@@ -70,7 +70,7 @@ impl Database for Postgres {
         schema::alter(self, table, changes)
     }
 
-    fn insert(&mut self, table: &str, targets: &[&Target], records: &Records) -> Result<Written, Stop> {
-        copy::insert(self, table, targets, records)
+    fn insert(&mut self, table: &str, targets: &[&Target], rows: &Rows) -> Result<Written, Stop> {
+        copy::insert(self, table, targets, rows)
     }
 }

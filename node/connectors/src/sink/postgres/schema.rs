@@ -21,7 +21,8 @@ const COLUMNS: &str = "
            (CASE t.typtype WHEN 'd' THEN t.typtypmod ELSE a.atttypmod END)::int8,
            a.attnotnull::int::int8,
            (SELECT description FROM pg_description
-            WHERE objoid = a.attrelid AND classoid = 'pg_class'::regclass AND objsubid = a.attnum)
+            WHERE objoid = a.attrelid AND classoid = 'pg_class'::regclass AND objsubid = a.attnum),
+           (a.atthasdef OR a.attidentity != '' OR t.typdefault IS NOT NULL)::int::int8
     FROM pg_attribute a JOIN pg_type t ON t.oid = a.atttypid
     WHERE a.attrelid = to_regclass($1) AND a.attnum > 0 AND NOT a.attisdropped AND a.attgenerated = ''
     ORDER BY a.attnum";
@@ -93,7 +94,7 @@ pub(super) fn describe(session: &Postgres, table: &str) -> Result<Option<Table>,
                 base.map_or(ColumnType::Other, |base| declared_type(&base, modifier, row[3].count() != 0))
             }
         };
-        Target { name: row[0].text().to_owned(), column_type }
+        Target { name: row[0].text().to_owned(), column_type, has_default: row[5].count() != 0 }
     };
     let columns = session.rows(COLUMNS, &[table.into()])?.into_iter().map(target).collect();
     Ok(Some(Table { name: table.to_owned(), ours, columns, aliases }))

@@ -1,23 +1,20 @@
 //! Inserts a batch's rows into SQLite, one by one, so that a refused row costs no more than another.
 
-use std::collections::BTreeMap;
-
-use quayside_formats::Records;
+use quayside_formats::Rows;
 use rusqlite::types::Null;
 use rusqlite::{Connection, ErrorCode, Statement};
 
 use super::steps::{self, Step};
 use super::{schema, unquote};
-use crate::sink::database::{Stop, quote};
+use crate::sink::database::{Refusals, Stop, quote};
 use crate::sink::table::{Target, Written};
 
-/// `fatal_rows` are left out. If more are found, they are added and the batch must start again.
+/// If some rows make the database roll back the whole transaction, the batch must start again without them.
 pub(super) fn insert(
     connection: &Connection,
     table: &str,
     targets: &[&Target],
-    records: &Records,
-    fatal_rows: &mut BTreeMap<usize, String>,
+    rows: &Rows,
 ) -> Result<Written, Stop> {
     let names: Vec<String> = targets.iter().map(|target| quote(&target.name)).collect();
     let places = vec!["?"; names.len()].join(", ");
@@ -31,31 +28,28 @@ pub(super) fn insert(
     let guarded = schema::has_triggers(connection, &unquote(table))?;
 
     let mut written = Written::default();
-    let fatal_rows_known = fatal_rows.len();
-    steps::for_each(targets, records, |step| {
+    let mut fatal = Refusals::new();
+    steps::for_each(targets, rows, |step| {
         match *step {
             Step::BindNull(number) => statement.raw_bind_parameter(number, Null)?,
             Step::BindInteger(number, integer) => statement.raw_bind_parameter(number, integer)?,
             Step::BindReal(number, real) => statement.raw_bind_parameter(number, real)?,
             Step::BindText(number, ref text) => statement.raw_bind_parameter(number, &**text)?,
-            Step::Fail { row, ref reason } => written.failed.push(records.failure(row, reason)),
-            Step::Insert { row } if let Some(reason) = fatal_rows.get(&row) => {
-                written.failed.push(records.failure(row, reason));
-            }
+            Step::Fail { row, ref reason } => written.refused.push((row, reason.to_string())),
             Step::Insert { row } => match insert_row(connection, &mut statement, guarded)? {
                 Verdict::Inserted => {}
                 Verdict::Skipped => written.skipped += 1,
-                Verdict::Refused(reason) => written.failed.push(records.failure(row, &reason)),
+                Verdict::Refused(reason) => written.refused.push((row, reason)),
                 Verdict::RolledBack(reason) => {
                     // The rest of this pass only looks for more such rows, and is rolled back too.
                     connection.execute_batch("BEGIN IMMEDIATE")?;
-                    fatal_rows.insert(row, reason);
+                    fatal.insert(rows.record_of(row), Some(reason));
                 }
             },
         }
         Ok(())
     })?;
-    if fatal_rows.len() > fatal_rows_known { Err(Stop::Undone) } else { Ok(written) }
+    if fatal.is_empty() { Ok(written) } else { Err(Stop::Undone(fatal)) }
 }
 
 enum Verdict {

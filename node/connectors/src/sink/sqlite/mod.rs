@@ -4,12 +4,11 @@ mod insert;
 mod schema;
 mod steps;
 
-use std::collections::BTreeMap;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use quayside_formats::Records;
+use quayside_formats::Rows;
 use rusqlite::types::{Assign, ValueRef};
 use rusqlite::{Connection, ErrorCode, OpenFlags, ToSql, params_from_iter};
 
@@ -26,8 +25,6 @@ pub(super) struct Sqlite {
     connection: Connection,
     path: PathBuf,
     inode: Option<u64>,
-    /// The rows of the present batch that make the database roll back the whole transaction, and why.
-    fatal_rows: BTreeMap<usize, String>,
 }
 
 impl Sqlite {
@@ -51,7 +48,7 @@ impl Sqlite {
         // FULL leaves the removal of a rollback journal unsynced, so a power cut could undo a commit.
         connection.execute_batch("PRAGMA synchronous = EXTRA; PRAGMA cache_size = -8192")?;
         schema::register_functions(&connection)?;
-        Ok(Sqlite { connection, inode: inode(&path), path, fatal_rows: BTreeMap::new() })
+        Ok(Sqlite { connection, inode: inode(&path), path })
     }
 }
 
@@ -78,8 +75,11 @@ fn unquote(table: &str) -> String {
 
 impl Database for Sqlite {
     fn query(&mut self, sql: &str, parameters: &[Field]) -> Result<Vec<Vec<Field>>, Stop> {
-        // Only statements without parameters hold users' names, which may have a dollar of their own.
-        let sql = if parameters.is_empty() { sql.to_owned() } else { sql.replace('$', "?") };
+        // Every other piece is inside a quoted name, which may have a dollar of its own.
+        let piece = |(index, piece): (usize, &str)| {
+            if index % 2 == 0 { piece.replace('$', "?") } else { piece.to_owned() }
+        };
+        let sql: String = sql.split_inclusive('"').enumerate().map(piece).collect();
         let mut statement = self.connection.prepare_cached(&sql)?;
         let width = statement.column_count();
         let rows = statement.query_map(params_from_iter(parameters), |row| {
@@ -143,12 +143,8 @@ impl Database for Sqlite {
         schema::alter(&self.connection, &table.name, changes)
     }
 
-    fn insert(&mut self, table: &str, targets: &[&Target], records: &Records) -> Result<Written, Stop> {
-        insert::insert(&self.connection, table, targets, records, &mut self.fatal_rows)
-    }
-
-    fn forget_batch(&mut self) {
-        self.fatal_rows.clear();
+    fn insert(&mut self, table: &str, targets: &[&Target], rows: &Rows) -> Result<Written, Stop> {
+        insert::insert(&self.connection, table, targets, rows)
     }
 }
 

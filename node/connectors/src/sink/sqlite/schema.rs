@@ -10,6 +10,12 @@ use crate::sink::database::{Stop, quote};
 use crate::sink::table::{COLUMN_MARK, Change, TABLE_MARK, Table, Target};
 use crate::sink::types::ColumnType;
 
+/// The database fills a lone integer key by itself.
+const COLUMNS: &str = "
+    SELECT name, type, \"notnull\",
+           dflt_value IS NOT NULL OR (pk = 1 AND upper(type) = 'INTEGER' AND max(pk) OVER () = 1)
+    FROM pragma_table_info(?1) ORDER BY cid";
+
 pub(super) fn register_functions(connection: &Connection) -> rusqlite::Result<()> {
     // SQLite's own conversion neither keeps every digit nor avoids exponents.
     connection.create_scalar_function("quayside_text", 1, FunctionFlags::SQLITE_UTF8, |call| {
@@ -45,15 +51,14 @@ pub(super) fn has_triggers(connection: &Connection, name: &str) -> Result<bool, 
 pub(super) fn describe(connection: &Connection, table: &str) -> Result<Option<Table>, Stop> {
     let Some((name, sql)) = find(connection, &unquote(table))? else { return Ok(None) };
     let ours = sql.contains(TABLE_MARK);
-    let mut statement =
-        connection.prepare_cached("SELECT name, type, \"notnull\" FROM pragma_table_info(?1)")?;
+    let mut statement = connection.prepare_cached(COLUMNS)?;
     let columns = statement.query_map([name], |row| {
-        let (name, declared, not_null): (String, String, bool) = row.try_into()?;
+        let (name, declared, not_null, has_default): (String, String, bool, bool) = row.try_into()?;
         let column_type = match marked_kind(&sql, &name).filter(|_| ours) {
             Some(kind) => ColumnType::Inferred { kind, exact: false },
             None => declared_type(&declared.to_ascii_uppercase(), not_null),
         };
-        Ok(Target { name, column_type })
+        Ok(Target { name, column_type, has_default })
     })?;
     let columns = columns.collect::<Result<_, _>>()?;
     Ok(Some(Table { name: table.to_owned(), ours, columns, aliases: |_| Vec::new() }))

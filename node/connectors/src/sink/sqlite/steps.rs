@@ -6,7 +6,7 @@
 use std::borrow::Cow;
 use std::sync::mpsc::{SyncSender, sync_channel};
 
-use quayside_formats::{Kind, Records, Value};
+use quayside_formats::{Kind, Rows, Value};
 
 use crate::sink::database::Stop;
 use crate::sink::table::Target;
@@ -29,24 +29,24 @@ type Chunk<'a> = Result<Vec<Step<'a>>, Stop>;
 
 pub(super) fn for_each<'a>(
     targets: &[&Target],
-    records: &'a Records,
+    rows: &'a Rows,
     mut take: impl FnMut(&Step<'a>) -> Result<(), Stop>,
 ) -> Result<(), Stop> {
     std::thread::scope(|scope| {
         let (sender, chunks) = sync_channel(CHUNKS_AHEAD_MAX);
         let reader = std::thread::Builder::new().name("sqlite-cells".to_owned());
-        reader.spawn_scoped(scope, move || send_all(targets, records, &sender)).map_err(Stop::unavailable)?;
+        reader.spawn_scoped(scope, move || send_all(targets, rows, &sender)).map_err(Stop::unavailable)?;
         chunks.into_iter().try_for_each(|chunk| chunk?.iter().try_for_each(&mut take))
     })
 }
 
-fn send_all<'a>(targets: &[&Target], records: &'a Records, sender: &SyncSender<Chunk<'a>>) {
+fn send_all<'a>(targets: &[&Target], rows: &'a Rows, sender: &SyncSender<Chunk<'a>>) {
     let plain_kinds = targets.iter().map(|target| target.column_type.plain_kind()).collect();
     let mut reader =
-        Reader { targets, plain_kinds, records, bound: vec![None; targets.len()], scratch: String::new() };
-    let mut rows = 0..records.row_count();
-    while !rows.is_empty() {
-        let chunk = reader.read_chunk(&mut rows);
+        Reader { targets, plain_kinds, rows, bound: vec![None; targets.len()], scratch: String::new() };
+    let mut unread = 0..rows.count();
+    while !unread.is_empty() {
+        let chunk = reader.read_chunk(&mut unread);
         if sender.send(chunk).is_err() {
             return;
         }
@@ -56,7 +56,7 @@ fn send_all<'a>(targets: &[&Target], records: &'a Records, sender: &SyncSender<C
 struct Reader<'a, 't> {
     targets: &'t [&'t Target],
     plain_kinds: Vec<Option<Kind>>,
-    records: &'a Records<'a>,
+    rows: &'a Rows<'a>,
     /// The cell that each parameter holds. Many cells repeat the one above, the empty ones most of all.
     bound: Vec<Option<&'a str>>,
     scratch: String,
@@ -77,11 +77,11 @@ impl<'a> Reader<'a, '_> {
     /// Adds the row's bindings, and returns the step that ends it.
     #[inline]
     fn read_row(&mut self, row: usize, steps: &mut Vec<Step<'a>>) -> Result<Step<'a>, Stop> {
-        for (index, (cell, bound)) in self.records.row(row).zip(&mut self.bound).enumerate() {
+        for (index, (cell, bound)) in self.rows.row(row).zip(&mut self.bound).enumerate() {
             if bound.is_some_and(|bound| is_same(bound, cell)) {
                 continue;
             }
-            let (column, target) = (&self.records.columns[index], self.targets[index]);
+            let (column, target) = (&self.rows.columns[index], self.targets[index]);
             if let Some(kind) = self.plain_kinds[index]
                 && let Some(value) = column.plain_value(cell, kind)
             {
