@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use prost::Message;
-use quayside_connectors::{Directory, FileReader, Ledger, Sink, SinkError, SinkUrl};
+use quayside_connectors::{Directory, FileReader, Gate, Ledger, Sink, SinkError, SinkUrl};
 use quayside_core::connector::{ConnectorPlan, SourceJob, SourceReply};
 use quayside_core::parser::{SinkJob, SinkReply, SinkWork};
 use quayside_core::source::CutError;
@@ -51,8 +51,11 @@ pub fn decode_batch(batch: Bytes) -> Result<Batch, SinkError> {
 impl Workshop for StreamWorkshop {
     fn source(&self, plan: &ConnectorPlan) -> Tool<SourceJob, SourceReply> {
         let (own, folder) = (self.0.clone(), PathBuf::from(&plan.directory.path));
+        let url = SinkUrl::parse(&plan.sink.url).ok();
+        let url = url.filter(|url| url.sqlite_path().is_none_or(|path| own.check(path).is_ok()));
+        let gate = url.map(|url| Gate::new(url, plan.sink.table.clone()));
         let mut opened = Settings::new(&plan.parser.format, &plan.parser.settings).and_then(|settings| {
-            Ok((Directory::new(&plan.directory)?, FileReader::new(&folder, settings, true)))
+            Ok((Directory::new(&plan.directory)?, FileReader::new(&folder, settings, true).behind(gate)))
         });
         Box::new(move |job| match (job, &mut opened) {
             (SourceJob::List, Ok((directory, _))) => SourceReply::Listed(directory.list()),

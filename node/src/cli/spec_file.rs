@@ -153,6 +153,7 @@ impl Stream {
         for (key, value) in self.parser.settings {
             flatten(key, value, &mut settings)?;
         }
+        quayside_connectors::inline_files(&mut settings, folder).map_err(anyhow::Error::msg)?;
         Ok(StreamSpec {
             tags: self.tags,
             connector: connector.transpose()?,

@@ -10,6 +10,7 @@ mod commands;
 mod delivery;
 mod exchanges;
 mod failures;
+mod formats;
 mod http;
 mod limits;
 mod load;

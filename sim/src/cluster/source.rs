@@ -96,6 +96,7 @@ impl Folder {
             fingerprint: file.fingerprint(end).expect("the end is in the file"),
             line: from.line + records,
             ordinal: from.ordinal + records.min(1),
+            ..Mark::default()
         };
         let batch = (records > 0).then(|| batch.encode_to_vec().into());
         Ok(Cut { batch, records, to, last: end == file.records.len() })

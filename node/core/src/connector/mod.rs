@@ -11,7 +11,7 @@ mod files;
 use quayside_protocol::internal::{
     Advance, Answer, Owner, Position, QueueStatus, Reason, Refusal, command, query::Question,
 };
-use quayside_protocol::v1::{DirectorySpec, ParserSpec};
+use quayside_protocol::v1::{DirectorySpec, ParserSpec, SinkSpec};
 use rand::RngExt;
 use xxhash_rust::xxh3::xxh3_64;
 
@@ -35,6 +35,8 @@ pub struct ConnectorPlan {
     pub count: u32,
     pub directory: DirectorySpec,
     pub parser: ParserSpec,
+    /// A file whose header does not fit its table is held.
+    pub sink: Box<SinkSpec>,
     pub failed_max: u64,
 }
 

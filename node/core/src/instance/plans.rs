@@ -93,6 +93,7 @@ fn plan(queue: &QueueRecord, role: Role, catalog: &Catalog) -> Option<Plan> {
         era: item.era,
         count: item.instances.len() as u32,
         directory,
+        sink: Box::new(spec.sink.clone().unwrap_or_default()),
         // How the parsers are run is nothing to the connector.
         parser: ParserSpec { instances: 0, supervision: None, ..spec.parser.clone().unwrap_or_default() },
         failed_max: if spec.failed_max == 0 { DEFAULT_FAILED_MAX } else { spec.failed_max },
