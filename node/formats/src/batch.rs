@@ -69,13 +69,12 @@ impl<'a> Unpacked<'a> {
     }
 
     pub fn records(&self) -> Result<Records<'_>, DamagedBatch> {
-        let (data, layout) = (&self.data, &self.layout);
+        let (data, layout, count) = (&self.data, &self.layout, self.batch.records as usize);
         let start = Start { line: self.batch.first_line, mid_line: layout.starts_mid_line };
         let records = match layout.shape.open().map_err(|error| damaged(self.batch, error))? {
-            Opened::Framed(reader) => reader.read(Frames { data, start, layout }),
+            Opened::Framed(reader) => reader.read(Frames { data, start, count, layout }),
             Opened::Csv(shape) => {
-                let mut records =
-                    csv::parse(data, &shape, &layout.columns, start, self.batch.records as usize);
+                let mut records = csv::parse(data, &shape, &layout.columns, start, count);
                 records.optional = (!self.batch.admitted).then_some(&layout.optional);
                 records
             }

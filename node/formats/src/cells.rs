@@ -21,6 +21,12 @@ impl<'a> Cells<'a> {
         Cells { text, rewritten: String::new(), spans, stride }
     }
 
+    /// Growing step by step would copy all cells again and again.
+    pub fn reserve(&mut self, rows: usize, text_bytes: usize) {
+        self.spans.reserve(rows.saturating_mul(self.stride).min(text_bytes));
+        self.rewritten.reserve(text_bytes);
+    }
+
     #[inline]
     pub fn push_span(&mut self, span: Range<usize>) {
         self.spans.push(span.start as u32..span.end as u32);

@@ -168,7 +168,7 @@ pub(crate) struct Sample {
 
 impl Sample {
     pub fn read<'a>(&'a self, reader: &dyn Reader, layout: &'a Layout) -> Records<'a> {
-        reader.read(Frames { data: &self.data, start: Start { line: 1, mid_line: false }, layout })
+        reader.read(Frames { data: &self.data, start: Start { line: 1, mid_line: false }, count: 0, layout })
     }
 }
 
@@ -177,6 +177,8 @@ impl Sample {
 pub(crate) struct Frames<'a> {
     pub data: &'a Bytes,
     pub start: Start,
+    /// How many are expected.
+    pub count: usize,
     pub layout: &'a Layout,
 }
 
@@ -189,6 +191,9 @@ impl<'a> Frames<'a> {
         mut read: impl FnMut(&'a [u8], u32, &mut Records<'a>) -> Result<Verdict, String>,
     ) -> Records<'a> {
         let mut records = Records::new(tables, self.data);
+        if let [only] = &mut records.tables[..] {
+            only.cells.reserve(self.count, 2 * self.data.len());
+        }
         let mut position = 0;
         while let Some(prefix) = self.data[position..].first_chunk::<PREFIX_BYTES>() {
             let [length, lines, tag] = [0, 1, 2].map(|word| u32::from_le_bytes(prefix.as_chunks().0[word]));

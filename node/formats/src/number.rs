@@ -172,24 +172,38 @@ pub(crate) fn split_currency(cell: &str) -> Option<(char, String)> {
     (is_sign(before) || is_sign(after)).then(|| (symbol, [before, after].concat()))
 }
 
-/// Appends the number that has these ASCII digits, the last `scale` of them after the point. A negative scale
-/// adds zeros.
+/// As [`write_scaled`], for ASCII digits that may have leading zeros.
 #[inline]
-pub(crate) fn write_digits(negative: bool, digits: &[u8], scale: i32, out: &mut String) {
-    let digits = &digits[digits.iter().take_while(|&&digit| digit == b'0').count()..];
-    let zeros = |count: usize, out: &mut String| out.extend(std::iter::repeat_n('0', count));
-    let push =
-        |digits: &[u8], out: &mut String| out.extend(digits.iter().map(|&digit| char::from(digit & 0x7f)));
+pub(crate) fn write_digits(negative: bool, mut digits: &[u8], scale: i32, out: &mut String) {
+    while let [b'0', rest @ ..] = digits {
+        digits = rest;
+    }
+    write_scaled(negative, str::from_utf8(digits).expect("digits are ASCII"), scale, out);
+}
+
+/// Appends the number that has these digits, the last `scale` of them after the point. A negative scale adds
+/// zeros, at most 40.
+#[inline(always)]
+pub(crate) fn write_scaled(negative: bool, digits: &str, scale: i32, out: &mut String) {
+    const ZEROS: &str = "0000000000000000000000000000000000000000";
+    let digits = if digits == "0" { "" } else { digits };
     if negative && !digits.is_empty() {
         out.push('-');
     }
     let (whole, fraction) = digits.split_at(digits.len().saturating_sub(scale.max(0) as usize));
-    push(whole, out);
-    zeros(if whole.is_empty() { 1 } else { (-scale).max(0) as usize }, out);
+    if whole.is_empty() {
+        out.push('0');
+    } else {
+        out.push_str(whole);
+    }
     if scale > 0 {
         out.push('.');
-        zeros(scale as usize - fraction.len(), out);
-        push(fraction, out);
+        if fraction.len() < scale as usize {
+            out.push_str(&ZEROS[fraction.len()..scale as usize]);
+        }
+        out.push_str(fraction);
+    } else if scale < 0 && !whole.is_empty() {
+        out.push_str(&ZEROS[..-scale as usize]);
     }
 }
 

@@ -4,8 +4,8 @@ use std::io::{Write, stdout};
 use std::path::{Path, PathBuf};
 use std::time::Instant;
 
-use anyhow::Context;
-use quayside_connectors::{SinkUrl, inline_files, print_records};
+use anyhow::{Context, ensure};
+use quayside_connectors::{SinkError, SinkUrl, inline_files, print_records};
 use quayside_formats::{Settings, unpacked_name};
 use quayside_protocol::internal::FailedRecord;
 use quayside_protocol::v1::{RecordCounts, StreamSpec};
@@ -93,13 +93,23 @@ pub fn load(Load { files, into, table, again, reading }: Load, json: bool) -> an
     for path in &files {
         path.metadata().with_context(|| format!("cannot read {}", path.display()))?;
     }
-    let mut failed = 0;
+    let (mut failed, mut refused) = (0, 0);
     for path in &files {
         let name = path.file_name().unwrap_or_default().to_string_lossy();
         let stem =
             || Path::new(unpacked_name(&name)).file_stem().unwrap_or_default().to_string_lossy().into_owned();
         let (table, started) = (table.clone().or(stream_table.clone()).unwrap_or_else(stem), Instant::now());
-        let loaded = crate::load::load(path, &settings, &url, &table, again)?;
+        let loaded = match crate::load::load(path, &settings, &url, &table, again) {
+            // One odd file must not hold up those behind it.
+            Err(error)
+                if files.len() > 1 && !matches!(error.downcast_ref(), Some(SinkError::Unavailable(_))) =>
+            {
+                eprintln!("error: {}", printable(&format!("{error:#}")));
+                refused += 1;
+                continue;
+            }
+            loaded => loaded?,
+        };
         loaded.failures.values().for_each(|failure| show_failure(path, loaded.unit, failure));
         failed += loaded.counts.failed;
         let line = if json {
@@ -111,6 +121,7 @@ pub fn load(Load { files, into, table, again, reading }: Load, json: bool) -> an
         };
         writeln!(stdout(), "{line}")?;
     }
+    ensure!(refused == 0, "{refused} of {} files could not be loaded", files.len());
     Ok(finish(failed))
 }
 

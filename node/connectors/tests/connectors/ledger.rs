@@ -38,7 +38,8 @@ fn a_stale_sink_is_turned_away_below_the_floor(database: &Database) {
 fn racing_sinks_land_each_batch_once_while_the_table_widens(database: &Database) {
     let values = ["", "1", "2.5", "12345678901234567.89", "00501"];
     let file = |key: usize| format!("id,value,extra_{}\n{key},{},x\n", key % 3, values[key % 5]);
-    let batches: Vec<_> = (0..30).map(|key| batch(&file(key))).collect();
+    let batches: Vec<_> =
+        (0..30).flat_map(|key| batches(file(key), &settings(&[("optional", "*")]))).collect();
     let race = |seed| {
         let mut keys: Vec<usize> = (0..batches.len()).collect();
         fastrand::Rng::with_seed(seed).shuffle(&mut keys);

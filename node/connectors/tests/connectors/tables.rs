@@ -52,7 +52,7 @@ fn a_user_s_table_is_never_altered(database: &Database) {
     assert_eq!(failed_lines(&outcome), [3, 4, 5]);
     assert_eq!(outcome.failed[0].reason, r#"column "ID": "00501" would lose its leading zeros as a number"#);
 
-    let outcome = database.land("id,colour\n5,red\n6,blue\n");
+    let outcome = database.land("id,code,day,colour\n5,,,red\n6,,,blue\n");
     assert_eq!(failed_lines(&outcome), [2, 3]);
     assert_mentions(&outcome.failed[0].reason, "has no column \"colour\"");
 }
@@ -92,7 +92,7 @@ fn words_in_a_header_find_a_column_with_underscores(database: &Database) {
 fn a_file_with_too_many_columns_fails_without_stopping_the_stream(database: &Database) {
     let line = ["a"; 2001].join(",");
     for _ in ["without a table", "with one"] {
-        let outcome = database.land(&format!("{line}\n{line}\n"));
+        let outcome = database.land(&format!("id,{line}\n1,{line}\n"));
         assert_mentions(&outcome.failed[0].reason, "columns, and the database allows");
         assert_eq!(database.land("id\n1\n").inserted, 1);
     }

@@ -200,6 +200,9 @@ fn read_entry(line: usize, words: Vec<String>) -> Result<Option<Entry>, String> 
             _ => return Err(format!("{word:?} is not understood here; is a period missing before it?")),
         }
     }
+    if entry.item.occurs.as_ref().is_some_and(|occurs| occurs.max == 0) {
+        return Err("the item can never occur".to_owned());
+    }
     Ok(Some(entry))
 }
 

@@ -2,7 +2,7 @@
 
 use super::picture::{DIGITS_MAX, Field, Form};
 use crate::ebcdic::Alphabet;
-use crate::number::{write_digits, write_real};
+use crate::number::{write_digits, write_real, write_scaled};
 
 pub(super) struct Decoder {
     pub alphabet: Alphabet,
@@ -52,7 +52,7 @@ impl Decoder {
     #[inline]
     fn overpunched(&self, byte: u8) -> Option<(bool, u8)> {
         let (negative, value) = match byte {
-            0xa0.. if self.alphabet.is_ebcdic() => (matches!(byte >> 4, 0xb | 0xd), byte & 15),
+            0xa0.. if self.alphabet.is_ebcdic() => (is_minus(byte >> 4), byte & 15),
             _ if self.alphabet.is_ebcdic() => return None,
             b'0'..=b'9' | b'A'..=b'I' => (false, byte & 15),
             b'J'..=b'R' => (true, byte - b'I'),
@@ -117,32 +117,61 @@ impl Decoder {
 /// In two's complement, of up to 16 bytes.
 #[inline]
 pub(crate) fn signed(bytes: &[u8]) -> i128 {
-    let fill = if bytes[0] < 0x80 { 0 } else { -1 };
-    bytes.iter().fold(fill, |value, &byte| value << 8 | i128::from(byte))
+    match *bytes {
+        [a, b] => i16::from_be_bytes([a, b]).into(),
+        [a, b, c, d] => i32::from_be_bytes([a, b, c, d]).into(),
+        [a, b, c, d, e, f, g, h] => i64::from_be_bytes([a, b, c, d, e, f, g, h]).into(),
+        _ => bytes
+            .iter()
+            .fold(if bytes[0] < 0x80 { 0 } else { -1 }, |value, &byte| value << 8 | i128::from(byte)),
+    }
 }
 
 #[inline]
 fn write_binary(field: &Field, bytes: &[u8], out: &mut String) {
-    let value = signed(bytes);
-    let magnitude = if field.signed {
-        value.unsigned_abs()
-    } else {
-        value as u128 & u128::MAX >> (128 - 8 * bytes.len())
-    };
     let mut buffer = itoa::Buffer::new();
+    let unused_bits = 128 - 8 * bytes.len();
+    let value = signed(bytes);
+    let negative = field.signed && value < 0;
+    let magnitude =
+        if field.signed { value.unsigned_abs() } else { value as u128 & u128::MAX >> unused_bits };
     let digits = match u64::try_from(magnitude) {
         Ok(short) => buffer.format(short),
         Err(_) => buffer.format(magnitude),
     };
-    write_digits(field.signed && value < 0, digits.as_bytes(), field.scale, out);
+    write_scaled(negative, digits, field.scale, out);
 }
 
 /// Two digits to a byte, and a sign in the last half.
 #[inline]
 pub(crate) fn write_packed(bytes: &[u8], scale: i32, out: &mut String) -> Option<()> {
+    if bytes.len() <= 8 {
+        return write_short_packed(bytes, scale, out);
+    }
     let mut buffer = [[0; 2]; DIGITS_MAX / 2 + 1];
     buffer.iter_mut().zip(bytes).for_each(|(pair, byte)| *pair = [b'0' + (byte >> 4), b'0' + (byte & 15)]);
     let (sign, digits) = buffer[..bytes.len()].as_flattened().split_last()?;
     let is_number = !sign.is_ascii_digit() && digits.iter().all(u8::is_ascii_digit);
-    is_number.then(|| write_digits(matches!(sign - b'0', 0xb | 0xd), digits, scale, out))
+    is_number.then(|| write_digits(is_minus(sign - b'0'), digits, scale, out))
+}
+
+/// Works on all digits at once, in one word.
+#[inline]
+fn write_short_packed(bytes: &[u8], scale: i32, out: &mut String) -> Option<()> {
+    let word = bytes.iter().fold(0, |word, &byte| word << 8 | u64::from(byte));
+    let (sign, digits) = (word as u8 & 15, word >> 4);
+    // A half above 9 has its top bit set, and one of the two below that.
+    if sign < 10 || digits & (digits << 1 | digits << 2) & 0x8888_8888_8888_8888 != 0 {
+        return None;
+    }
+    let pairs = digits - (digits >> 4 & 0x0f0f_0f0f_0f0f_0f0f) * (16 - 10);
+    let fours = pairs - (pairs >> 8 & 0x00ff_00ff_00ff_00ff) * (256 - 100);
+    let eights = fours - (fours >> 16 & 0x0000_ffff_0000_ffff) * (65_536 - 10_000);
+    let value = eights - (eights >> 32) * ((1 << 32) - 100_000_000);
+    write_scaled(is_minus(sign), itoa::Buffer::new().format(value), scale, out);
+    Some(())
+}
+
+fn is_minus(sign: u8) -> bool {
+    matches!(sign, 0xb | 0xd)
 }

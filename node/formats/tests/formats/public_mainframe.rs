@@ -144,6 +144,11 @@ fn each_section_equals_the_output_of_ibm_s_formatter() {
     assert!(compared > 70_000, "only {compared} values were compared");
 }
 
+/// Cobrix reads the upper control characters as spaces, and swaps CR and LF.
+fn is_control(character: char) -> bool {
+    matches!(character, '\0' | '\r' | '\n' | '\u{80}'..='\u{9f}')
+}
+
 /// The elementary values by name, each in the JSON that was printed, so that no digit is lost.
 fn leaves(json: &str, path: &str, found: &mut BTreeMap<String, String>) {
     if let Ok(members) = serde_json::from_str::<BTreeMap<String, &RawValue>>(json) {
@@ -155,7 +160,7 @@ fn leaves(json: &str, path: &str, found: &mut BTreeMap<String, String>) {
             .enumerate()
             .for_each(|(index, item)| leaves(item.get(), &format!("{path}[{index}]"), found));
     } else if !["File_Id", "Record_", "Seg_Id"].iter().any(|added| path.starts_with(added)) {
-        let text = serde_json::from_str::<String>(json).map(|text| text.replace('\0', " "));
+        let text = serde_json::from_str::<String>(json).map(|text| text.replace(is_control, " "));
         let float = || json.parse::<f64>().ok().filter(|_| json.contains('E')).map(|real| real.to_string());
         let number = if json.contains('.') { json.trim_end_matches('0').trim_end_matches('.') } else { json };
         let value = text.ok().or_else(float).unwrap_or(number.to_owned());
