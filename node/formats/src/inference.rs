@@ -171,7 +171,7 @@ pub(crate) fn infer_columns(
                     "column {:?}: amounts are stored without their {symbol}; the setting `type.COLUMN` decides",
                     excerpt(&column.name, 80)
                 )),
-                _ => {}
+                _ => notes.extend(explain_day_numbers(&column, sample, index)),
             }
         }
         columns.push(column);
@@ -189,6 +189,22 @@ fn infer_kind<'a>(column: &Column, cells: impl Iterator<Item = &'a str>, scratch
         Kind::Mixed => Kind::Text,
         kind => kind,
     }
+}
+
+/// For a column of numbers whose name and range suggest dates.
+fn explain_day_numbers(column: &Column, sample: &Rows, index: usize) -> Option<String> {
+    const FROM_1954_TO_2064: std::ops::Range<f64> = 20_000.0..60_000.0;
+    let name = fold_name(&column.name);
+    let mut cells = sample.column(index).filter(|cell| !cell.is_empty());
+    let first = cells.next().filter(|_| ["date", "datum", "day"].iter().any(|word| name.contains(word)))?;
+    let is_day =
+        |cell: &str| cell.replace(',', ".").parse().is_ok_and(|day| FROM_1954_TO_2064.contains(&day));
+    (is_day(first) && cells.all(is_day)).then(|| {
+        let cell = name_cell(&column.name, first);
+        format!(
+            "{cell} may be a spreadsheet's day number; the settings `type.COLUMN` and `day_numbers` decide"
+        )
+    })
 }
 
 fn explain_text(column: &Column, sample: &Rows, index: usize, scratch: &mut String) -> Option<String> {

@@ -3,7 +3,7 @@
 use std::fmt::Write as _;
 use std::io::{self, Read, Seek, Write};
 
-use calamine::{DataRef, ExcelDateTime, Reader, SheetType, SheetVisible, Xlsx};
+use calamine::{DataRef, ExcelDateTime, Reader, Sheet, SheetType, SheetVisible, Xlsx};
 use zip::ZipArchive;
 
 use crate::cutter::ReadError;
@@ -26,16 +26,29 @@ pub(crate) fn open_sheet<R: Read + Seek + Send + 'static>(
     let mut workbook = Xlsx::new(archive.into_inner()).map_err(damaged)?;
     let sheets = workbook.sheets_metadata().iter().filter(|sheet| sheet.typ == SheetType::WorkSheet);
     let names = sheets.clone().map(|sheet| format!("{:?}", sheet.name)).collect::<Vec<_>>().join(", ");
-    let mut candidates = sheets.filter(|sheet| match settings.get("sheet") {
+    let is_wanted = |sheet: &&Sheet| match settings.get("sheet") {
         Some(wanted) => sheet.name.to_lowercase() == wanted.to_lowercase(),
         None => sheet.visible == SheetVisible::Visible,
-    });
-    let sheet = candidates.next().ok_or(format!("set `sheet` to one of its sheets: {names}"))?.name.clone();
-    if candidates.next().is_some() {
+    };
+    let candidates: Vec<String> = sheets.filter(is_wanted).map(|sheet| sheet.name.clone()).collect();
+    // A sheet of remarks often comes first, and has one column.
+    let sheet = candidates.iter().find(|sheet| has_two_columns(&mut workbook, sheet)).or(candidates.first());
+    let sheet = sheet.ok_or(format!("set `sheet` to one of its sheets: {names}"))?.clone();
+    if candidates.len() > 1 {
         notes.push(format!("of the sheets {names}, only {sheet:?} is read; the setting `sheet` decides"));
     }
     let decimal_comma = settings.notation.decimal == Some(DecimalMark::Comma);
     Ok(pipe(move |out| write_sheet(&mut workbook, &sheet, decimal_comma, out))?)
+}
+
+fn has_two_columns<R: Read + Seek>(workbook: &mut Xlsx<R>, sheet: &str) -> bool {
+    let mut first = None;
+    // A sheet that cannot be read is taken too, so that its fault is reported.
+    let stop_at_second = |_, column, _: &DataRef| match *first.get_or_insert(column) == column {
+        true => Ok(()),
+        false => Err(io::ErrorKind::Interrupted.into()),
+    };
+    for_each_cell(workbook, sheet, stop_at_second).is_err()
 }
 
 /// The sizes that an archive declares may be false, so its parts are measured.
@@ -66,9 +79,9 @@ fn write_sheet<R: Read + Seek>(
     out: &mut dyn Write,
 ) -> io::Result<()> {
     // A sheet's own statement of its width is often missing or wrong.
-    let mut last_column = 0;
+    let (mut first_column, mut last_column) = (u32::MAX, 0);
     for_each_cell(workbook, sheet, |_, column, _| {
-        last_column = last_column.max(column);
+        (first_column, last_column) = (first_column.min(column), last_column.max(column));
         Ok(())
     })?;
     let commas =
@@ -78,11 +91,11 @@ fn write_sheet<R: Read + Seek>(
         if at.is_some_and(|at| at >= (row, column)) || row >= ROWS_MAX {
             return Err(io::Error::other(format!("row {} is out of order", u64::from(row) + 1)));
         }
-        let (at_row, mut at_column) = at.unwrap_or_default();
+        let (at_row, mut at_column) = at.unwrap_or((0, first_column));
         if row > at_row {
             commas(if at.is_some() { last_column - at_column } else { 0 }, out)?;
             (at_row..row).try_for_each(|_| out.write_all(b"\n"))?;
-            at_column = 0;
+            at_column = first_column;
         }
         commas(column - at_column, out)?;
         at = Some((row, column));

@@ -7,6 +7,9 @@ use super::syntax::{Item, overlay_bytes};
 use crate::column::{Column, Kind, fold_name};
 use crate::inference::unique_names;
 
+/// How often a record's bytes may be read on average, which keeps a batch's cells in proportion to it.
+const VIEWS_MAX: usize = 64;
+
 pub(super) enum Node {
     Skip(usize),
     Value {
@@ -47,6 +50,9 @@ impl Plan {
         let mut planner = Planner { root, chosen, counters: Vec::new() };
         let mut scope = Vec::new();
         let mut nodes = planner.group(root, false, &mut scope)?;
+        if bytes_read(&nodes) > VIEWS_MAX * root.bytes {
+            return Err(format!("it redefines its bytes more than {VIEWS_MAX} times; set `select`"));
+        }
         let names = name_all(&mut nodes, &scope);
         let column = |(name, member): (&String, &Member)| Column {
             holds_json: member.is_list,
@@ -58,6 +64,16 @@ impl Plan {
             counters: planner.counters.len(),
         })
     }
+}
+
+fn bytes_read(nodes: &[Node]) -> usize {
+    let of_node = |node: &Node| match node {
+        Node::Skip(_) => 0,
+        Node::Value { field, .. } => field.bytes,
+        Node::Overlay { views, .. } => views.iter().map(|view| bytes_read(view)).sum(),
+        Node::List { body, max, .. } => max * bytes_read(body),
+    };
+    nodes.iter().map(of_node).sum()
 }
 
 /// A column of the row, or a member of a list's objects.

@@ -152,6 +152,8 @@ fn a_wrong_copybook_or_length_is_named() {
     ] {
         assert_mentions(&try_settings(&[("copybook_text", copybook)]).unwrap_err(), message);
     }
+    let views = format!("01 R. 05 A PIC X. {}", "05 B REDEFINES A PIC X. ".repeat(64));
+    assert_mentions(&try_settings(&[("copybook_text", &views)]).unwrap_err(), "more than 64 times");
     let pair = ("copybook_text", "01 R. 05 A PIC XX.");
     assert_mentions(
         &try_read(ebcdic("ABC"), &[pair]).unwrap_err(),

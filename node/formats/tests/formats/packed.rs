@@ -60,3 +60,10 @@ fn a_sheet_gives_the_records_of_the_clean_csv_file() {
     assert_mentions(&try_read(&file, &[("sheet", "none")]).unwrap_err(), "\"Sales\", \"Other\"");
     assert_mentions(&try_read("a,b\n", &[("file", "a.xlsx")]).unwrap_err(), "no .xlsx workbook");
 }
+
+#[test]
+fn a_table_is_found_behind_a_sheet_of_remarks_and_away_from_the_corner() {
+    let table = sheet_row(3, &["", "a", "b"]) + &sheet_row(4, &["", "=1", "x"]);
+    let file = workbook(&[("Read me", &sheet_row(1, &["Exported today"])), ("Data", &table)]);
+    assert_eq!(read(file, &[]).json, [r#"{"a":1,"b":"x"}"#]);
+}

@@ -103,6 +103,7 @@ fn amounts_in_one_currency_are_numbers() {
 #[test]
 fn day_numbers_are_dates_only_by_a_setting() {
     let (file, date) = ("day,n\n45322,45322\n", ("type.day", "date"));
+    assert_mentions(&read(file, &[]).notes, "column \"day\": \"45322\" may be a spreadsheet's day number");
     assert_mentions(&read(file, &[date]).failed[0].reason, "the setting `day_numbers` decides");
     assert_eq!(read(file, &[date, ("day_numbers", "1900")]).json, [r#"{"day":"2024-01-31","n":45322}"#]);
     let at = read("at,n\n43860.75,1\n", &[("type.at", "timestamp"), ("day_numbers", "1904")]);
