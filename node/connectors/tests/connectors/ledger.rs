@@ -71,7 +71,7 @@ fn exactly_the_refused_rows_fail(database: &Database) {
 
     let mut sink = database.sink("s");
     let mut lines = Vec::new();
-    for batch in batches(&numbered(ids.iter().copied()), &settings(&[("batch_bytes", "4000")])) {
+    for batch in batches(numbered(ids.iter().copied()), &settings(&[("batch_bytes", "4000")])) {
         let outcome = fresh(sink.land(batch.ordinal, &batch).unwrap());
         assert_eq!(outcome.inserted + outcome.failed.len() as u64, batch.records);
         for failed in outcome.failed {

@@ -27,7 +27,7 @@ fn begin(database: &Database, path: &Path, again: bool) -> LoadStart {
 /// Lands up to `batches_max` batches, and finishes the load if those are all.
 fn run(database: &Database, path: &Path, start: LoadStart, batches_max: usize) -> RecordCounts {
     let LoadStart::Go { ledger, .. } = start else { panic!("{start:?}") };
-    let batches = batches(&std::fs::read_to_string(path).unwrap(), &small_batches());
+    let batches = batches(std::fs::read_to_string(path).unwrap(), &small_batches());
     let mut sink = Sink::connect(&database.url, "t", ledger.clone()).unwrap();
     let mut counts = RecordCounts::default();
     for batch in batches.iter().take(batches_max) {

@@ -112,8 +112,7 @@ fn guess_code_page(head: &[u8]) -> CodePage {
 }
 
 fn guess_framing(head: Input, size: Option<u64>, shape: &Shape) -> Result<(&'static str, Framing), String> {
-    // The share of failed records in thousandths, and whether data would be passed over.
-    let mut best: Option<((usize, bool), (&str, Framing))> = None;
+    let mut candidates = Vec::new();
     for (name, framing) in FRAMINGS {
         let shape = Shape { framing, nulls_bad_numbers: false, ..shape.clone() };
         let copybook = shape.open()?;
@@ -129,14 +128,17 @@ fn guess_framing(head: Input, size: Option<u64>, shape: &Shape) -> Result<(&'sta
         let (failed, good) = (records.failed.len(), records.count() + records.filtered as usize);
         // A few prefixes in a row are no chance, so a fault after them is the file's own.
         let is_proven = matches!(framing, Framing::Prefixed(_)) && good >= 3;
-        let share = if is_proven { 0 } else { failed * 1000 / (failed + good).max(1) };
+        let failed_per_mille = if is_proven { 0 } else { failed * 1000 / (failed + good).max(1) };
         let mut fixed = head.bytes.chunks_exact(copybook.bytes).take(RECORDS_SAMPLED as usize);
-        let doubt =
-            (share, framing == Framing::Fixed && fixed.any(|record| has_data_left(&copybook, record)));
-        if is_possible && (!sample.faulty || is_proven) && best.is_none_or(|(least, _)| doubt < least) {
-            best = Some((doubt, (name, framing)));
+        let doubt = (
+            failed_per_mille,
+            framing == Framing::Fixed && fixed.any(|record| has_data_left(&copybook, record)),
+        );
+        if is_possible && (!sample.faulty || is_proven) {
+            candidates.push((doubt, (name, framing)));
         }
     }
+    let best = candidates.into_iter().min_by_key(|(doubt, _)| *doubt);
     Ok(best.map_or(("fixed", Framing::Fixed), |(_, framing)| framing))
 }
 
