@@ -190,6 +190,13 @@ fn differences(case: &str, answers: &str, keys: Keys, records: usize) -> Vec<Str
         let (mut found, mut expected) = (BTreeMap::new(), BTreeMap::new());
         leaves(ours, "", &mut found);
         leaves(theirs, "", &mut expected);
+        // Unless it is given a code page, Cobrix reads all but ASCII's visible characters as spaces.
+        if keys.iter().all(|(key, _)| *key != "encoding") {
+            found.retain(|_, value| {
+                *value = value.replace(|it: char| !it.is_ascii_graphic(), " ").trim().to_owned();
+                !value.is_empty()
+            });
+        }
         assert!(!expected.is_empty());
         let only = |side: &Row, other: &Row, mark: char| {
             let own = side.iter().filter(|(name, value)| other.get(*name) != Some(value));
@@ -222,19 +229,12 @@ fn copybook_files_give_the_values_that_cobrix_reads() {
         "7: WS_DATE_NUM at byte 1 holds X'C1C2C3",
     );
 
-    // These fields view a number's bytes in another way. Cobrix leaves out rare characters, and numbers that
-    // overflow its integers.
-    let views =
-        [("occurs_comp3", "expected_test1.txt", 10), ("rdw_multisegment", "expected_test5b.txt", 1000)];
-    for (case, answers, records) in views {
-        let mut found = differences(case, answers, &[], records);
-        found.retain(|it| {
-            !["COMPANY_ID_STR=", "ACCOUNT_TYPE_X=", "TAXPAYER_STR=", "+TAXPAYER_NUM="]
-                .iter()
-                .any(|name| it.contains(name))
-        });
-        assert_eq!(found, none, "{case}");
-    }
+    assert_eq!(differences("occurs_comp3", "expected_test1.txt", &[], 10), none);
+    // This field views text as a number, which Cobrix leaves out where it overflows a signed integer.
+    let mut found = differences("rdw_multisegment", "expected_test5b.txt", &[], 1000);
+    let overflows = |number: &str| number.trim_matches('"').parse::<i32>().is_err();
+    found.retain(|it| !it.strip_prefix("+TAXPAYER_NUM=").is_some_and(overflows));
+    assert_eq!(found, none);
 }
 
 #[test]
