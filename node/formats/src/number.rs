@@ -144,6 +144,69 @@ pub(crate) fn read<'a>(
     Ok(Number { text: scratch, point: scratch.find('.').unwrap_or(scratch.len()), spelling })
 }
 
+/// Reads a number that may have this currency symbol.
+pub(crate) fn read_amount<'a>(
+    cell: &str,
+    symbol: char,
+    mark: DecimalMark,
+    grouping: Grouping,
+    scratch: &'a mut String,
+) -> Result<Number<'a>, Misfit> {
+    let bare = split_currency(cell).filter(|(found, _)| *found == symbol).map(|(_, bare)| bare);
+    let mut respelled = String::new();
+    let number = read(bare.as_deref().unwrap_or(cell), mark, grouping, &mut respelled)?;
+    scratch.clear();
+    scratch.push_str(number.text);
+    // Beside a symbol, brackets are plainly a sign.
+    let spelling = if bare.is_some() { Spelling::Usual } else { number.spelling };
+    Ok(Number { text: scratch, point: number.point, spelling })
+}
+
+/// The symbol that stands before or after the digits, and the cell without it.
+pub(crate) fn split_currency(cell: &str) -> Option<(char, String)> {
+    // Unicode's block of currency symbols begins with old ones and holds the euro's.
+    let is_symbol = |character| matches!(character, '$' | '£' | '¥' | '\u{20a0}'..='\u{20bf}');
+    let (at, symbol) = cell.char_indices().find(|&(_, character)| is_symbol(character))?;
+    let (before, after) = (cell[..at].trim_end(), cell[at + symbol.len_utf8()..].trim_start());
+    let is_sign = |text: &str| matches!(text, "" | "-" | "+" | "(" | ")" | "\u{2212}");
+    (is_sign(before) || is_sign(after)).then(|| (symbol, [before, after].concat()))
+}
+
+/// As [`write_scaled`], for ASCII digits that may have leading zeros.
+#[inline]
+pub(crate) fn write_digits(negative: bool, mut digits: &[u8], scale: i32, out: &mut String) {
+    while let [b'0', rest @ ..] = digits {
+        digits = rest;
+    }
+    write_scaled(negative, str::from_utf8(digits).expect("digits are ASCII"), scale, out);
+}
+
+/// Appends the number that has these digits, the last `scale` of them after the point. A negative scale adds
+/// zeros, at most 40.
+#[inline(always)]
+pub(crate) fn write_scaled(negative: bool, digits: &str, scale: i32, out: &mut String) {
+    const ZEROS: &str = "0000000000000000000000000000000000000000";
+    let digits = if digits == "0" { "" } else { digits };
+    if negative && !digits.is_empty() {
+        out.push('-');
+    }
+    let (whole, fraction) = digits.split_at(digits.len().saturating_sub(scale.max(0) as usize));
+    if whole.is_empty() {
+        out.push('0');
+    } else {
+        out.push_str(whole);
+    }
+    if scale > 0 {
+        out.push('.');
+        if fraction.len() < scale as usize {
+            out.push_str(&ZEROS[fraction.len()..scale as usize]);
+        }
+        out.push_str(fraction);
+    } else if scale < 0 && !whole.is_empty() {
+        out.push_str(&ZEROS[..-scale as usize]);
+    }
+}
+
 /// The commonest spelling of a number, which needs no rewriting.
 #[inline]
 pub(crate) fn read_plain(cell: &str, mark: DecimalMark) -> Option<Number<'_>> {

@@ -27,7 +27,7 @@ fn begin(database: &Database, path: &Path, again: bool) -> LoadStart {
 /// Lands up to `batches_max` batches, and finishes the load if those are all.
 fn run(database: &Database, path: &Path, start: LoadStart, batches_max: usize) -> RecordCounts {
     let LoadStart::Go { ledger, .. } = start else { panic!("{start:?}") };
-    let batches = batches(&std::fs::read_to_string(path).unwrap(), &small_batches());
+    let batches = batches(std::fs::read_to_string(path).unwrap(), &small_batches());
     let mut sink = Sink::connect(&database.url, "t", ledger.clone()).unwrap();
     let mut counts = RecordCounts::default();
     for batch in batches.iter().take(batches_max) {
@@ -103,7 +103,7 @@ fn a_column_that_the_user_s_table_lacks_stops_a_load(database: &Database) {
 fn a_file_with_only_a_header_makes_an_empty_table() {
     let database = Database::sqlite();
     let start = begin(&database, &database.write("a.csv", "id,name\n"), false);
-    assert!(matches!(start, LoadStart::Go { ledger: Ledger::Load(_), resumed: false }));
+    assert!(matches!(start, LoadStart::Go { ledger: Ledger::Load(_), resumed: false, .. }));
     assert_eq!(database.query("SELECT count(name) FROM t"), ["0"]);
 }
 
