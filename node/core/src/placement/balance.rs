@@ -134,6 +134,11 @@ impl Draft<'_> {
                 let others = sites.iter().copied().take_while(|site| excess(site) < 0);
                 Some((*movable, beside.into_iter().chain(others).find(gains)?))
             });
+            // Else light instances would be sent after each change of the heavy ones, to no purpose.
+            let help: i64 = choices.clone().map(|(movable, _)| movable.weight).sum();
+            if 3 * help < excess(source) && !scales.relieved.contains(&source.node.store) {
+                return None;
+            }
             // The one that brings both nearest to their shares, and rather not one that is beside its leader.
             let (movable, target) = choices.min_by_key(|(movable, target)| {
                 let left = (excess(source) - movable.weight).abs().max(excess(target) + movable.weight);

@@ -7,9 +7,8 @@ use crate::catalog::{is_on_one_node, items};
 use crate::peers::Presence;
 use crate::{GroupId, StoreId};
 
-/// In thousandths of a core for each core: how much busier than the idlest node a leader's may be, and still get
-/// its queue's instances.
-const LEADER_ALLOWANCE: u64 = 100;
+/// Per mille of a node's cores: nodes whose usage differs by less count as equally busy.
+const USAGE_STEP: u64 = 15;
 
 impl Draft<'_> {
     pub(super) fn place_instances(&mut self, group: GroupId) {
@@ -48,10 +47,9 @@ impl Draft<'_> {
             return suited.map(|site| site.node.store).find(|&store| may_start(store));
         }
         let (open, load) = (suited.filter(|site| site.is_open), |site: &Site| site.usage / site.cores());
-        let idlest = open.clone().min_by_key(|site| (load(site) / LEADER_ALLOWANCE, site.instances))?;
-        let is_close = |site: &&Site| {
-            site.instances <= idlest.instances + 1 && load(site) <= load(idlest) + LEADER_ALLOWANCE
-        };
+        let idlest = open.clone().min_by_key(|site| (load(site) / USAGE_STEP, site.instances))?;
+        let is_close =
+            |site: &&Site| site.instances <= idlest.instances + 1 && load(site) <= load(idlest) + USAGE_STEP;
         Some(open.filter(is_close).find(|site| site.node.store == leader(queue)).unwrap_or(idlest).node.store)
     }
 
