@@ -168,6 +168,16 @@ impl Supervisor {
         self.crew.staff(group, Some(&*catalog).filter(|_| self.leading.is_none()), &mut self.last_client, cx);
     }
 
+    /// Its instances must have their new places too, or their end would pass for an outage.
+    fn has_handed_over(&self, cx: &Context) -> bool {
+        let is_alone = || !self.catalog.active_nodes().any(|node| self.peers.is_staying(node.store));
+        self.leading
+            .as_ref()
+            .is_some_and(|leading| !leading.iter().any(|group| self.groups.contains_key(group)))
+            && self.crew.is_empty()
+            && (is_alone() || self.catalog.remains(cx.store).instances == 0)
+    }
+
     /// Pinned instances stop too: they finish what they hold, and then wait for the node to return.
     fn begin_to_leave(&mut self) {
         self.leading = Some(self.groups.keys().copied().collect());
@@ -257,8 +267,7 @@ impl Machine for Supervisor {
                 _ => self.run(group, cx),
             }
         }
-        let leads_none = |leading: &BTreeSet<_>| !leading.iter().any(|group| self.groups.contains_key(group));
-        if !self.handed_over && self.crew.is_empty() && self.leading.as_ref().is_some_and(leads_none) {
+        if !self.handed_over && self.has_handed_over(cx) {
             self.handed_over = true;
             cx.effects.push(Effect::Show(Sight::HandedOver));
         }

@@ -54,7 +54,12 @@ async fn under_load_a_node_joins_the_first_is_removed_and_a_rolling_restart_fail
     let (postgres, (_folder, mut cluster)) = (Postgres::start(), cluster(3));
     run(&cluster, 0, "settings check_s=1 window_s=1");
     let queues: String = (0..QUEUES).map(|number| format!("[[queue]]\nname = 'q{number}'\n")).collect();
-    cluster.apply(&(queues + &spec_with("trades", &postgres.url(), "instances = 2", "instances = 6")));
+    cluster.apply(
+        &(queues
+            + &spec_with("trades", &postgres.url(), "instances = 2", "instances = 6\nautostart = false")),
+    );
+    // A move is no outage, so it runs on through all of this.
+    run(&cluster, 0, "parser start trades");
     let stop = Arc::new(AtomicBool::new(false));
     let servers = cluster.nodes.iter().map(|node| node.url.as_str()).collect::<Vec<_>>().join(",");
     let publishers: Vec<_> = (0..QUEUES)

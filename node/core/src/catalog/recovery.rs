@@ -3,7 +3,8 @@
 use std::sync::Arc;
 
 use quayside_protocol::internal::{
-    Intent, Member, Membership, Mode, NodeRecord, QueueRecord, Reason, Recover, Refusal, Rescue, Settled,
+    Intent, Member, Membership, Mode, NodeRecord, QueueRecord, Reason, Recover, Refusal, Remove, Rescue,
+    Settled,
 };
 
 use super::{Catalog, items};
@@ -70,10 +71,10 @@ impl Catalog {
         for queue in self.queues.clone().values() {
             let mut queue = QueueRecord::clone(queue);
             if !groups.contains(&queue.group) {
-                drop(self.remove(quayside_protocol::internal::Remove { group: queue.group, usage: None }));
+                drop(self.remove(Remove { group: queue.group, usage: None }));
                 continue;
             }
-            let member = Member { replica: queue.next_replica, store: me };
+            let member = Member { replica: queue.next_replica.max(1), store: me };
             // The queue was copied after the catalog, and may have later settings.
             (queue.next_replica, queue.spec_revision) = (member.replica + 1, self.revision);
             start_afresh(&mut queue, member, 0);
