@@ -101,6 +101,8 @@ pub enum Path {
     NodeDrained,
     NodeRemoved,
     PlacementFailedOverMidMove,
+    BackupStartedOver,
+    BackupOutrunByLog,
 }
 
 /// How often each path was reached.

@@ -208,6 +208,10 @@ impl Watch {
         groups.map(|(group, _)| group).filter(logged).filter(|_| self.replay.wants_one()).collect()
     }
 
+    pub fn backed_up(&mut self, group: GroupId, copy: SimEngine, paths: &mut Paths) -> Checked {
+        self.replay.keep_backup(group, copy, paths)
+    }
+
     pub fn checkpointed(&mut self, group: GroupId, engine: &SimEngine) {
         self.replay.keep(group, engine);
     }

@@ -17,13 +17,25 @@ use super::{image_of, replica_of};
 use crate::Checked;
 use crate::cluster::{Cluster, SimEngine};
 use crate::history::require;
+use crate::paths::{Path, Paths};
 
 const NAME: &str = "checkpoint plus log equals replay";
 /// Entries replayed on top of each checkpoint.
 const ENTRIES_AFTER: u64 = 24;
 
+const BACKUP: &str = "a backup holds one moment";
+/// Index pages are deleted at each replica's own checkpoints.
+const TABLES: [Table; 8] = {
+    use Table::*;
+    [Failures, Runs, Audit, Moves, ConnectorLog, ParserLog, FineSamples, CoarseSamples]
+};
+
+/// A backup: how it starts, the entries after its image, and the store that it was restored into.
+type Backup = (Stored, Vec<bytes::Bytes>, SimEngine);
+
 #[derive(Default)]
 pub struct Replay {
+    backups: BTreeMap<GroupId, Vec<Backup>>,
     /// Each group's first state, and then some of its checkpoints.
     kept: BTreeMap<GroupId, Vec<Stored>>,
     offered: u64,
@@ -51,12 +63,16 @@ impl<S: Service> Replayer<S> {
 
     fn rows(&self) -> MemoryEngine {
         let rows = MemoryEngine::default();
+        self.write_rows(&rows);
+        rows
+    }
+
+    fn write_rows(&self, rows: &impl Engine) {
         for effect in &self.cx.effects {
             if let Effect::Disk(DiskJob::Write { ops, .. }) = effect {
                 rows.write(ops, false).expect("memory takes any write");
             }
         }
-        rows
     }
 }
 
@@ -73,6 +89,19 @@ impl Replay {
         self.kept.entry(group).or_default().extend(stored.ok().filter(|stored| stored.image().index > 0));
     }
 
+    pub fn keep_backup(&mut self, group: GroupId, copy: SimEngine, paths: &mut Paths) -> Checked {
+        let stored = Store::open(copy.clone()).and_then(|store| Stored::load(&store, group));
+        require!(BACKUP, stored.is_ok(), "that of group {group} cannot be opened: {:?}", stored.err());
+        let keys = GroupKeys { group, generation: 0 };
+        let later = copy.scan(
+            &keys.scan_entries(stored.as_ref().map_or(0, |it| it.image().index) + 1..u64::MAX, usize::MAX),
+        );
+        let later: Vec<_> = later.expect("the disk is sound").into_iter().map(|(_, entry)| entry).collect();
+        paths.reach_if(Path::BackupOutrunByLog, !later.is_empty());
+        self.backups.entry(group).or_default().extend(stored.map(|stored| (stored, later, copy)));
+        Ok(())
+    }
+
     pub fn first(&self, group: GroupId) -> Option<&Stored> {
         self.kept.get(&group)?.first()
     }
@@ -82,6 +111,12 @@ impl Replay {
     }
 
     pub fn check(self, canons: &BTreeMap<GroupId, Canon>, cluster: &Cluster) -> Checked {
+        for (&group, backups) in &self.backups {
+            let check =
+                if group == CATALOG { check_backup::<CatalogService> } else { check_backup::<QueueService> };
+            let first = self.first(group).expect("the first state was kept");
+            backups.iter().try_for_each(|backup| check(first, backup, &canons[&group], &cluster.limits))?;
+        }
         self.kept.into_iter().try_for_each(|(group, kept)| match group {
             CATALOG => check_group::<CatalogService>(group, kept, &canons[&group], cluster),
             _ => check_group::<QueueService>(group, kept, &canons[&group], cluster),
@@ -114,11 +149,37 @@ fn check_group<S: Service>(group: GroupId, kept: Vec<Stored>, canon: &Canon, clu
     }
     let (rows, keys) = (whole.rows(), whole.group.replica().keys());
     for (node, replica) in replicas().filter_map(|(node, spawn)| Some((node, replica_of(spawn)?))) {
-        for table in [Table::Failures, Table::Runs, Table::Audit] {
+        for table in TABLES {
             let same = values(&node.engine, replica.keys(), table) == values(&rows, keys, table);
             require!(NAME, same, "{} has other {table:?} rows of group {group}", node.name);
         }
     }
+    Ok(())
+}
+
+/// With its own entries applied, a backup has the state and the rows of one point in the group's history.
+fn check_backup<S: Service>(
+    first: &Stored,
+    (stored, later, copy): &Backup,
+    canon: &Canon,
+    limits: &Limits,
+) -> Checked {
+    let (mut whole, mut restored) =
+        (Replayer::<S>::new(first.clone(), limits), Replayer::<S>::new(stored.clone(), limits));
+    later
+        .iter()
+        .for_each(|entry| restored.group.replay(entry.clone(), &mut restored.cx).expect("it was loaded"));
+    restored.write_rows(copy);
+    let (image, keys) = (restored.group.image(), restored.group.replica().keys());
+    require!(
+        BACKUP,
+        whole.replay_to(image.index, canon) == hash(&image),
+        "that of group {} has another state",
+        keys.group
+    );
+    let rows = whole.rows();
+    let differing = TABLES.into_iter().find(|&table| values(copy, keys, table) != values(&rows, keys, table));
+    require!(BACKUP, differing.is_none(), "that of group {} has other rows: {differing:?}", keys.group);
     Ok(())
 }
 

@@ -76,6 +76,7 @@ pub enum Kind {
     Panic,
     StopItems,
     SetInstances,
+    Backup,
 }
 
 impl Kind {
@@ -91,7 +92,10 @@ impl Kind {
 
     pub(super) fn takes_nodes(self) -> bool {
         use Kind::*;
-        !matches!(self, ChangeRules | ChangeFile | SetReplicas | MoveSink | Join | StopItems | SetInstances)
+        !matches!(
+            self,
+            ChangeRules | ChangeFile | SetReplicas | MoveSink | Join | StopItems | SetInstances | Backup
+        )
     }
 
     /// Whether all nodes at once would make no sense.
@@ -117,6 +121,7 @@ impl Kind {
                     | Remove
                     | Panic
                     | SetInstances
+                    | Backup
             )
     }
 

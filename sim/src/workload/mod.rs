@@ -3,6 +3,7 @@
 mod amqp;
 mod app;
 mod audit;
+mod backup;
 mod consumer;
 mod operator;
 mod publisher;
@@ -66,6 +67,7 @@ pub fn all(scenario: &Scenario) -> Vec<Box<dyn Workload>> {
     all.extend(scenario.apps.iter().map(|load| Box::new(app::App::new(load, scenario)) as _));
     all.extend(scenario.amqp.iter().map(|load| Box::new(amqp::Amqp::new(load, scenario)) as _));
     all.extend(scenario.administrator.then(|| Box::new(tenancy::Tenancy::default()) as _));
+    all.push(Box::<backup::Backup>::default());
     all.push(Box::new(warden::Warden::new(scenario)));
     all
 }

@@ -121,7 +121,9 @@ impl Workload for Warden {
         port.wake_after(RETRY_US, 0);
         let (catalog, now_us) = (port.cluster.watch.catalog.clone(), port.cluster.now_us());
         self.drains.retain(|&store, &mut until_us| {
-            let is_possible = catalog.active_nodes().any(|other| other.store != store);
+            // As the API does, it removes no node that an item is pinned to.
+            let is_possible = catalog.active_nodes().any(|other| other.store != store)
+                && (until_us != NEVER || catalog.remains(store).pinned.is_empty());
             catalog.node(store).is_some()
                 && is_possible
                 && (until_us == NEVER || now_us < until_us.min(port.end_us))
