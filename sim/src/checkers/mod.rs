@@ -171,6 +171,14 @@ impl Watch {
     }
 
     pub fn sent(&mut self, frame: &Frame, paths: &mut Paths) -> Checked {
+        if let Some(frame::Body::ToRouter(ToRouter { body: Some(to_router::Body::Answer(it)), .. })) =
+            &frame.body
+        {
+            paths.reach_if(
+                Path::TransferOfRows,
+                it.chunk.as_ref().is_some_and(|chunk| !chunk.rows.is_empty()),
+            );
+        }
         if let Some(frame::Body::ToRouter(ToRouter { body: Some(to_router::Body::Deliver(it)), .. })) =
             &frame.body
         {

@@ -35,13 +35,14 @@ const MOMENTS: [Path; 15] = [
     Path::InstanceAdded,
 ];
 
-const AMBUSHES: [(Kind, Path); 8] = [
+const AMBUSHES: [(Kind, Path); 9] = [
     (Kind::Pause, Path::BatchBegun),
     (Kind::Partition, Path::BatchBegun),
     (Kind::Crash, Path::BatchCommitted),
     (Kind::Partition, Path::VoterAdded),
     (Kind::PowerCut, Path::VoterAdded),
     (Kind::LowDisk, Path::MessageChunked),
+    (Kind::Crash, Path::TransferOfRows),
     // A plan is first seen on the node that made it.
     (Kind::Crash, Path::ReplicaMoveBegun),
     (Kind::Partition, Path::InstanceMoved),
@@ -153,6 +154,10 @@ impl Scenario {
             if matches!(when, Path::ReplicaMoveBegun | Path::InstanceMoved) {
                 let nodes = vec![node_name(rng.random_range(0..self.nodes))];
                 self.faults.push(Fault { nodes, ..Fault::new(Kind::Drain, at, millis(rng, 500, 8000)) });
+            } else if when == Path::TransferOfRows {
+                self.faults.push(Fault::new(Kind::Backup, at, Duration::ZERO));
+            } else if when == Path::BatchCommitted {
+                self.faults.push(Fault::new(Kind::ChangeRules, at, lasts));
             } else if when == Path::VoterAdded {
                 let replicas = Some(rng.random_range(1..=4));
                 self.faults.push(Fault { replicas, ..Fault::new(Kind::SetReplicas, at, Duration::ZERO) });

@@ -190,10 +190,13 @@ impl<'a> Draft<'a> {
                 .for_each(|voter| count(&mut self.sites, voter.store, |site| &mut site.replicas));
             count(&mut self.sites, leader(queue), |site| &mut site.leaders);
         }
-        // A move that cannot go on must not keep others waiting.
+        // A move that cannot go on must not keep others waiting, beyond the plan that begins it.
         let can_arrive =
             |voter: &Member| !queue.arriving.contains(&voter.store) || self.peers.is_up(voter.store);
-        if catalog::is_moving(queue) && self.can_change(queue) && voters(queue).iter().all(can_arrive) {
+        let goes_on = || self.can_change(queue) && voters(queue).iter().all(can_arrive);
+        if catalog::is_moving(queue)
+            && (goes_on() || queue.arriving != self.catalog.queues[&queue.group].arriving)
+        {
             for store in queue.leaving.iter().map(|member| member.store).chain(queue.arriving.iter().copied())
             {
                 count(&mut self.sites, store, |site| &mut site.moving);
