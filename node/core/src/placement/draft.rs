@@ -47,6 +47,7 @@ pub(super) struct Draft<'a> {
     pub has_zones: bool,
     /// A replica should move, and its nodes have no room for another move.
     pub has_waiting: bool,
+    pub edits: usize,
     changed: BTreeMap<GroupId, (QueueRecord, Vec<Move>)>,
 }
 
@@ -89,6 +90,7 @@ impl<'a> Draft<'a> {
             sites,
             has_zones,
             has_waiting: false,
+            edits: 0,
             changed: BTreeMap::new(),
         };
         catalog.queues.values().for_each(|queue| draft.tally(queue, true));
@@ -103,6 +105,7 @@ impl<'a> Draft<'a> {
     pub fn edit(&mut self, group: GroupId, edit: impl FnOnce(&mut QueueRecord)) {
         let unchanged = || (QueueRecord::clone(&self.catalog.queues[&group]), Vec::new());
         let (mut queue, moves) = self.changed.remove(&group).unwrap_or_else(unchanged);
+        self.edits += 1;
         self.tally(&queue, false);
         edit(&mut queue);
         self.tally(&queue, true);
@@ -144,11 +147,13 @@ impl<'a> Draft<'a> {
         self.catalog.name_of(store)
     }
 
-    /// Whether the members that a group has for sure can commit, and so change it.
+    /// Whether the members that a group has for sure can commit, and those on their way to it can catch up.
     pub fn can_change(&self, queue: &QueueRecord) -> bool {
         let settled = catalog::members(queue).filter(|member| !queue.arriving.contains(&member.store));
         let balance: i32 = settled.map(|member| if self.peers.is_up(member.store) { 1 } else { -1 }).sum();
-        balance > 0
+        let can_arrive =
+            |voter: &Member| !queue.arriving.contains(&voter.store) || self.peers.is_up(voter.store);
+        balance > 0 && voters(queue).iter().all(can_arrive)
     }
 
     /// One that has covered a whole window of this very instance, with as many beside it as it has now.
@@ -190,13 +195,8 @@ impl<'a> Draft<'a> {
                 .for_each(|voter| count(&mut self.sites, voter.store, |site| &mut site.replicas));
             count(&mut self.sites, leader(queue), |site| &mut site.leaders);
         }
-        // A move that cannot go on must not keep others waiting, beyond the plan that begins it.
-        let can_arrive =
-            |voter: &Member| !queue.arriving.contains(&voter.store) || self.peers.is_up(voter.store);
-        let goes_on = || self.can_change(queue) && voters(queue).iter().all(can_arrive);
-        if catalog::is_moving(queue)
-            && (goes_on() || queue.arriving != self.catalog.queues[&queue.group].arriving)
-        {
+        // A move that cannot go on must not keep others waiting.
+        if catalog::is_moving(queue) && self.can_change(queue) {
             for store in queue.leaving.iter().map(|member| member.store).chain(queue.arriving.iter().copied())
             {
                 count(&mut self.sites, store, |site| &mut site.moving);

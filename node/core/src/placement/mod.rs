@@ -100,8 +100,9 @@ fn plan_for(
         groups.extract_if(.., |it| nodes::is_homeless(&catalog.queues[it], catalog, peers)).collect();
     let (mut draft, balances) =
         (Draft::new(catalog, peers, survey), is_whole && catalog.settings().balance());
-    groups.iter().for_each(|&group| draft.repair_replicas(group));
-    if balances {
+    draft.repair_replicas(&groups);
+    // Repairs go first.
+    if balances && !draft.has_waiting {
         draft.even_replicas(&groups);
     }
     groups.iter().for_each(|&group| draft.choose_leader(group));

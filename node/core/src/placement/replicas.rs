@@ -33,15 +33,24 @@ impl Draft<'_> {
             let is_on_its_way_out = queue.leaving.iter().any(|member| member.store == store);
             let fitness =
                 (is_on_its_way_out, store != home, site.is_lost, !site.is_open, !site.has_disk_room);
-            (fitness, self.neighbours(queue, site.zone, from), site.replicas, site.leaders)
+            (
+                fitness,
+                self.neighbours(queue, site.zone, from),
+                site.replicas,
+                !self.has_room(site),
+                site.leaders,
+            )
         });
         best.map(|(&store, _)| store)
     }
 
+    fn has_room(&self, site: &Site) -> bool {
+        site.moving < self.settings.replica_moves() as usize
+    }
+
     fn has_room_to_move(&mut self, stores: [StoreId; 2]) -> bool {
-        let limit = self.settings.replica_moves() as usize;
         let has_room =
-            stores.iter().all(|store| self.sites.get(store).is_none_or(|site| site.moving < limit));
+            stores.iter().all(|store| self.sites.get(store).is_none_or(|site| self.has_room(site)));
         self.has_waiting |= !has_room;
         has_room
     }
@@ -69,8 +78,20 @@ impl Draft<'_> {
         }
     }
 
+    /// A move that is called off may make room for one that was passed over.
+    pub(super) fn repair_replicas(&mut self, groups: &[GroupId]) {
+        loop {
+            let edits = self.edits;
+            self.has_waiting = false;
+            groups.iter().for_each(|&group| self.repair(group));
+            if !self.has_waiting || self.edits == edits {
+                return;
+            }
+        }
+    }
+
     /// Gives a queue as many replicas as it should have, on nodes that will stay.
-    pub(super) fn repair_replicas(&mut self, group: GroupId) {
+    fn repair(&mut self, group: GroupId) {
         let wanted = self.catalog.wanted_replicas(self.queue(group));
         if self.queue(group).founders.is_empty() {
             return self.found(group, wanted);
@@ -78,6 +99,13 @@ impl Draft<'_> {
         while let Some(gone) = voters(self.queue(group)).iter().find(|it| !self.sites.contains_key(&it.store))
         {
             self.move_replica(group, [gone.store, 0], "its node is no longer in the cluster");
+        }
+        while let queue = self.queue(group)
+            && let Some(lost) = voters(queue)
+                .iter()
+                .find(|it| queue.arriving.contains(&it.store) && self.sites[&it.store].is_lost)
+        {
+            self.move_replica(group, [lost.store, 0], "its node was lost before it had caught up");
         }
         if catalog::is_homebound(self.queue(group)) {
             return;
@@ -135,13 +163,13 @@ impl Draft<'_> {
         });
     }
 
-    /// A move that spreads a queue over more zones, or that is between nodes of which one has two more replicas.
-    fn evening_move(&self, queue: &QueueRecord, fewest: usize) -> Option<([StoreId; 2], String)> {
+    /// Those that spread a queue over more zones, or that are between nodes of which one has two more replicas.
+    fn evening_moves(&self, queue: &QueueRecord, fewest: usize) -> Vec<([StoreId; 2], String)> {
         // A transient queue's end is judged by its members' restarts, so those change only if they must.
         let is_lasting = queue.spec.as_ref().is_some_and(|it| !it.transient) && !catalog::is_temporary(queue);
         let mut sources: Vec<_> = voters(queue).iter().map(|voter| &self.sites[&voter.store]).collect();
         if !is_lasting || catalog::is_moving(queue) || !sources.iter().all(|site| site.is_calm) {
-            return None;
+            return Vec::new();
         }
         let crowding =
             |from, site: &Site| if self.has_zones { self.neighbours(queue, site.zone, from) } else { 0 };
@@ -149,7 +177,7 @@ impl Draft<'_> {
         sources.sort_by_key(|site| {
             (Reverse((crowding(site.node.store, site), site.replicas)), site.node.store == leader(queue))
         });
-        sources.into_iter().find_map(|source| {
+        let moves = sources.into_iter().filter_map(|source| {
             let from = source.node.store;
             let crowded = crowding(from, source);
             let helps = |site: &Site| (crowding(from, site), site.replicas + 1) < (crowded, source.replicas);
@@ -164,7 +192,8 @@ impl Draft<'_> {
                 ),
             };
             Some(([from, to], reason))
-        })
+        });
+        moves.collect()
     }
 
     pub(super) fn even_replicas(&mut self, groups: &[GroupId]) {
@@ -173,9 +202,8 @@ impl Draft<'_> {
             let calm = self.sites.values().filter(|site| site.is_calm);
             let fewest = calm.map(|site| site.replicas).min().unwrap_or(0);
             for &group in groups {
-                if let Some((stores, reason)) = self.evening_move(self.queue(group), fewest)
-                    && self.has_room_to_move(stores)
-                {
+                let mut moves = self.evening_moves(self.queue(group), fewest).into_iter();
+                if let Some((stores, reason)) = moves.find(|(stores, _)| self.has_room_to_move(*stores)) {
                     self.move_replica(group, stores, &reason);
                     moved = true;
                 }
