@@ -10,7 +10,7 @@ use std::path::Path;
 
 use anyhow::ensure;
 use bytes::Bytes;
-use quayside_formats::{Cutter, JsonLines, Kind, Records, Settings, Unpacked};
+use quayside_formats::{Cutter, JsonLines, Kind, LookupData, Occasion, Records, Settings, Unpacked};
 use rustix::time::{ClockId, clock_gettime};
 
 use crate::sample::Sample;
@@ -30,12 +30,32 @@ const COPYBOOK: &str = "
        05 LONGITUDE PIC S9(3)V9(8) COMP-3.
        05 ELEVATION PIC S9(5) COMP-3.
        05 COUNTRY   PIC XX.";
+/// Ten checks, of which three are ranges with two ends and two are patterns, and a lookup.
+const RULES: &str = r#"
+    lookup.countries = { file = "/countries.csv", key = "code" }
+    [[rule]]
+    name = "navaids"
+    [rule.fields]
+    id = { type = "integer" }
+    filename = { required = true }
+    ident = { pattern = "[[:print:]]{1,8}" }
+    name = { required = true }
+    type = { one_of = ["NDB", "NDB-DME", "VOR", "VOR-DME", "VORTAC", "TACAN", "DME"] }
+    latitude_deg = { type = "decimal", min = -90, max = 90 }
+    longitude_deg = { type = "decimal", min = -180, max = 180 }
+    elevation_ft = { type = "integer", min = -2000, max = 30000 }
+    iso_country = { pattern = "[A-Z]{2}" }
+    power = { one_of = ["LOW", "MEDIUM", "HIGH", "UNKNOWN"] }
+    country = { lookup = "countries.name", by = "iso_country" }"#;
+/// The same, and a field that an expression computes.
+const COMPUTED: &str = r#"
+    elevation_m = { type = "decimal", compute = "elevation_ft == null ? null : round(elevation_ft * 0.3048, 1)" }"#;
 
 struct Case {
     name: &'static str,
     file: Bytes,
     keys: Vec<(&'static str, String)>,
-    /// In MB/s.
+    /// In MB/s, and 0 for none.
     target: u32,
 }
 
@@ -49,8 +69,14 @@ impl Case {
             self.keys.iter().map(|(key, value)| (key.to_string(), value.clone())).collect();
         let settings = Settings::new("", &keys).map_err(anyhow::Error::msg)?;
         let mut cutter = Cutter::open(Cursor::new(self.file.clone()), "sample", &settings, None)?;
+        let lookups = [countries().map_err(anyhow::Error::msg)?];
         while let Some(batch) = cutter.cut(0, false)?.batch {
-            visit(&Unpacked::new(&batch)?.records()?)?;
+            let unpacked = Unpacked::new(&batch)?;
+            let mut records = unpacked.records()?;
+            if let Some(rules) = settings.rules() {
+                rules.apply(&mut records, &Occasion { lookups: &lookups, ..Occasion::default() });
+            }
+            visit(&records)?;
         }
         Ok(())
     }
@@ -80,6 +106,14 @@ impl Case {
     }
 }
 
+fn countries() -> Result<LookupData, String> {
+    let mut data = LookupData::default();
+    for code in ('A'..='Z').flat_map(|first| ('A'..='Z').map(move |second| format!("{first}{second}"))) {
+        data.add(&[code.clone(), format!("Country {code}")])?;
+    }
+    Ok(data)
+}
+
 pub fn run(public_data: Option<&Path>, runs: u32) -> anyhow::Result<()> {
     let (sample, folder) = (Sample::new(public_data)?, tempfile::tempdir()?);
     let path = folder.path().join("sample.csv");
@@ -89,8 +123,16 @@ pub fn run(public_data: Option<&Path>, runs: u32) -> anyhow::Result<()> {
     let array = format!("[{}]", str::from_utf8(&lines)?.trim_end().replace('\n', ",\n"));
     let with_copybook =
         |text: &str, case: Case| Case { keys: vec![("copybook_text", text.to_owned())], ..case };
+    let with_rules = |name, text: String| Case {
+        keys: vec![("rules_text", text)],
+        ..Case::new(name, csv.file.clone(), 0)
+    };
+    let ruled = with_rules("CSV, ten checks and a lookup", RULES.to_owned());
+    let computed = with_rules("CSV, those and an expression", RULES.to_owned() + COMPUTED);
     let mut cases = vec![
         csv,
+        ruled,
+        computed,
         Case::new("JSON lines", lines, 150),
         Case::new("JSON array", array, 150),
         with_copybook(COPYBOOK, Case::new("copybook", records, 150)),
@@ -116,9 +158,14 @@ pub fn run(public_data: Option<&Path>, runs: u32) -> anyhow::Result<()> {
     println!("\nBytes to typed records on one core, {}, best of {runs}\n", sample.origin);
     println!("| Format | MB/s | Target | Of the bare loop |\n|---|---|---|---|");
     println!("| the `csv` crate's `ByteRecord` loop | {bare:.0} | | 1.00 |");
-    for (case, best) in cases.iter().zip(best) {
-        println!("| {} | {best:.0} | {} | {:.2} |", case.name, case.target, best / bare);
+    for (case, best) in cases.iter().zip(&best) {
+        let target = if case.target == 0 { String::new() } else { case.target.to_string() };
+        println!("| {} | {best:.0} | {target} | {:.2} |", case.name, best / bare);
     }
+    println!(
+        "\nTen checks and a lookup take {:.2} times as long as no rules. The target is at most 2.",
+        best[0] / best[1]
+    );
     if public_data.is_none() {
         println!("\nSMF needs a real dump; give --public-data.");
     }

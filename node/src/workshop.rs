@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use prost::Message;
-use quayside_connectors::{Directory, FileReader, Gate, Ledger, Sink, SinkError, SinkUrl};
+use quayside_connectors::{Directory, FileReader, Gate, Ledger, Rules, Sink, SinkError, SinkUrl};
 use quayside_core::connector::{ConnectorPlan, SourceJob, SourceReply};
 use quayside_core::parser::{SinkJob, SinkReply, SinkWork};
 use quayside_core::source::CutError;
@@ -84,7 +84,14 @@ fn work(job: SinkJob, open: &mut Option<(SinkSpec, Sink)>, own: &OwnFiles) -> Re
         _ => {
             let url = SinkUrl::parse(&job.sink.url).map_err(SinkError::Invalid)?;
             url.sqlite_path().map_or(Ok(()), |path| own.check(path)).map_err(SinkError::Invalid)?;
-            Sink::connect(&url, &job.sink.table, Ledger::Stream(job.ledger))?
+            let settings = job
+                .parser
+                .map(|parser| Settings::new(&parser.format, &parser.settings))
+                .transpose()
+                .map_err(SinkError::Invalid)?;
+            let (rules, own) = (settings.and_then(|settings| Rules::of(&settings, Some(&url))), own.clone());
+            let rules = rules.map(|rules| rules.guarded(move |path| own.check(path)));
+            Sink::connect(&url, &job.sink.table, Ledger::Stream(job.ledger))?.with_rules(rules)
         }
     };
     let reply = match job.work {

@@ -33,3 +33,6 @@ impl From<internal::catalog_command::Change> for internal::command::Kind {
         }))
     }
 }
+
+/// The parser's setting that holds a stream's rule file.
+pub const RULES_KEY: &str = "rules_text";

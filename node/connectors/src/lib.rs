@@ -3,5 +3,10 @@
 mod files;
 mod sink;
 
-pub use files::{Directory, FileReader, Printed, inline_files, print_records, stamp};
-pub use sink::{Gate, Ledger, LoadStart, Sink, SinkError, SinkUrl, begin_load, finish_load};
+pub use files::{
+    Directory, FileReader, Printed, Printing, inline_files, open_cutter, print_records, read_text, stamp,
+    with_header,
+};
+pub use sink::{
+    Gate, Ledger, LoadStart, Rules, Sink, SinkError, SinkUrl, begin_load, check_lookups, finish_load, probe,
+};

@@ -4,10 +4,11 @@
 //! answers with what became of it the first time.
 
 use std::collections::{BTreeMap, VecDeque};
+use std::sync::Arc;
 
 use bytes::Bytes;
 use quayside_protocol::internal::{Landed, Parcel, Range, Settle, command};
-use quayside_protocol::v1::{SinkSpec, Verdict};
+use quayside_protocol::v1::{ParserSpec, SinkSpec, Verdict};
 
 use crate::instance::{Duty, Shift};
 use crate::ledger::Landing;
@@ -25,12 +26,16 @@ pub struct ParserPlan {
     pub ledger: String,
     /// By version. The last is the present one.
     pub sinks: BTreeMap<u32, SinkSpec>,
+    /// Set if it has a ruleset. Without one, each batch carries all that is needed.
+    pub parser: Option<Arc<ParserSpec>>,
 }
 
 #[derive(Debug)]
 pub struct SinkJob {
     pub sink: SinkSpec,
     pub ledger: String,
+    /// As in the plan, and so the same for all jobs of an instance.
+    pub parser: Option<Arc<ParserSpec>>,
     pub work: SinkWork,
 }
 
@@ -134,7 +139,8 @@ impl Parser {
         // A version that the operator has given up on yields to the next one.
         let (_, sink) =
             self.plan.sinks.range(version..).next().expect("the queue ends parsers of older versions");
-        cx.effects.push(Effect::Sink(SinkJob { sink: sink.clone(), ledger: self.plan.ledger.clone(), work }));
+        let (ledger, parser) = (self.plan.ledger.clone(), self.plan.parser.clone());
+        cx.effects.push(Effect::Sink(SinkJob { sink: sink.clone(), ledger, parser, work }));
         self.doing = Some(doing);
     }
 

@@ -21,6 +21,11 @@ impl<'a> Cells<'a> {
         Cells { text, rewritten: String::new(), spans, stride }
     }
 
+    /// Empty ones, which can point into the same batch.
+    pub fn beside(&self, stride: usize) -> Cells<'a> {
+        Cells::new(self.text, stride, 0)
+    }
+
     /// Growing step by step would copy all cells again and again.
     pub fn reserve(&mut self, rows: usize, text_bytes: usize) {
         self.spans.reserve(rows.saturating_mul(self.stride).min(text_bytes));
@@ -62,6 +67,48 @@ impl<'a> Cells<'a> {
         let (start, index) = (self.end() as u32, self.spans.len() - self.stride + column);
         self.rewritten.push_str(cell);
         std::mem::replace(&mut self.spans[index], start..start + cell.len() as u32).is_empty()
+    }
+
+    /// Fills a cell of the last row, without a copy if `cell` is a part of the batch.
+    #[inline]
+    pub fn put(&mut self, column: usize, cell: &str) {
+        let start = cell.as_ptr().addr().wrapping_sub(self.text.as_ptr().addr());
+        if start < self.text.len() {
+            let index = self.spans.len() - self.stride + column;
+            self.spans[index] = start as u32..(start + cell.len()) as u32;
+        } else {
+            self.set(column, cell);
+        }
+    }
+
+    /// Fills cells of the last row from a row of the same batch: from each first column to the second.
+    #[inline]
+    pub fn copy(&mut self, source: &Cells<'a>, row: usize, columns: &[(usize, usize)]) {
+        let (spans, last_row) = (&source.spans[row * source.stride..], self.spans.len() - self.stride);
+        for &(from, to) in columns {
+            if spans[from].end as usize <= self.text.len() {
+                self.spans[last_row + to] = spans[from].clone();
+            } else {
+                self.set(to, source.resolve(&spans[from]));
+            }
+        }
+    }
+
+    /// Leaves each row with these columns, in this order.
+    pub fn select(&mut self, columns: &[usize]) {
+        let rows = self.spans.chunks(self.stride);
+        self.spans = rows.flat_map(|row| columns.iter().map(|&column| row[column].clone())).collect();
+        self.stride = columns.len();
+    }
+
+    /// Forgets the text that was added since [`Cells::end`] returned `end`.
+    pub fn keep_text(&mut self, end: usize) {
+        self.rewritten.truncate(end - self.text.len());
+    }
+
+    #[inline]
+    pub fn get(&self, row: usize, column: usize) -> &str {
+        self.resolve(&self.spans[row * self.stride + column])
     }
 
     /// Makes room for so many columns in each of the `rows` rows.

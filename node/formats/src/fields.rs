@@ -79,7 +79,7 @@ pub(crate) fn read_all<'a>(
     let known = &frames.layout.columns;
     let columns = known.iter().enumerate().map(|(index, column)| (fold_name(&column.name), index)).collect();
     let mut index = Index { columns, successors: vec![0; known.len() + 1] };
-    frames.read_text(|record, rows| {
+    let mut records = frames.read_text(|record, rows| {
         let width = rows.columns.len();
         rows.cells.push_empty_row();
         let mut fields = Fields { rows, index: &mut index, notation: &frames.layout.notation, previous: 0 };
@@ -92,5 +92,7 @@ pub(crate) fn read_all<'a>(
             index.successors.truncate(width + 1);
         }
         result.map(|()| verdict)
-    })
+    });
+    records.tables[0].sparse_after = Some(known.len());
+    records
 }

@@ -3,6 +3,7 @@
 //! A [`Cutter`] reads a file's head once, to find its layout, and then cuts it into batches of whole records.
 //! Each batch carries that layout, so any parser can turn it into [`Records`]: the [`Rows`] of one table or
 //! several. Their cells stay text until a sink asks the [`Column`] for a value of the type that its table needs.
+//! On the way, a [`Ruleset`] may check the records and give them other columns and tables.
 
 mod batch;
 mod cells;
@@ -25,6 +26,7 @@ mod pattern;
 mod print;
 mod rdw;
 mod records;
+mod rules;
 mod settings;
 mod smf;
 mod syslog;
@@ -41,5 +43,6 @@ pub use moment::Moment;
 pub use number::{Number, write_real};
 pub use print::JsonLines;
 pub use records::{Records, Rows, excerpt, name_cell};
-pub use settings::{FILE_KEYS, Settings};
+pub use rules::{Case, Lookup, LookupData, LookupSource, Occasion, Ruleset, hide_urls};
+pub use settings::{FILE_KEYS, RULES_FOLDER_KEY, Settings};
 pub use unpack::unpacked_name;

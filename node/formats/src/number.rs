@@ -1,5 +1,7 @@
 //! Numbers as people write them, read without losing a digit.
 
+use std::cmp::Ordering;
+
 use serde::{Deserialize, Serialize};
 
 use crate::column::Misfit;
@@ -94,7 +96,7 @@ impl<'a> Number<'a> {
         if self.whole().len() + scale <= DOUBLE_DIGITS {
             return Some(real);
         }
-        let significant = self.without_trailing_zeros();
+        let significant = self.without_trailing_zeros().as_str();
         let mut buffer = zmij::Buffer::new();
         let shortest = buffer.format_finite(real);
         if shortest == significant {
@@ -105,9 +107,24 @@ impl<'a> Number<'a> {
         (expanded == significant).then_some(real)
     }
 
-    fn without_trailing_zeros(&self) -> &'a str {
+    pub(crate) fn without_trailing_zeros(&self) -> Number<'a> {
         let scale = self.scale();
-        &self.text[..self.point + scale + usize::from(scale > 0)]
+        Number { text: &self.text[..self.point + scale + usize::from(scale > 0)], ..*self }
+    }
+
+    #[inline]
+    pub(crate) fn compare(&self, other: Number) -> Ordering {
+        let is_below_zero = |it: &Number| it.is_negative() && (it.whole() != b"0" || it.scale() > 0);
+        let size = || {
+            let (whole, other_whole) = (self.whole(), other.whole());
+            let by_whole = whole.len().cmp(&other_whole.len()).then_with(|| whole.iter().cmp(other_whole));
+            by_whole.then_with(|| self.fraction()[..self.scale()].cmp(&other.fraction()[..other.scale()]))
+        };
+        match (is_below_zero(self), is_below_zero(&other)) {
+            (false, false) => size(),
+            (true, true) => size().reverse(),
+            (is_below, other_is_below) => other_is_below.cmp(&is_below),
+        }
     }
 
     pub(crate) fn spelling(&self) -> Spelling {
@@ -123,7 +140,7 @@ pub fn write_real(real: f64, out: &mut String) {
     let Ok(number) = read(shortest, DecimalMark::Point, Grouping::None, &mut scratch) else {
         return out.push_str(shortest);
     };
-    out.push_str(number.without_trailing_zeros());
+    out.push_str(number.without_trailing_zeros().as_str());
 }
 
 #[inline]

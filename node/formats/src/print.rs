@@ -10,6 +10,8 @@ use crate::records::{Records, Rows};
 #[derive(Default)]
 pub struct JsonLines {
     tables: Vec<Table>,
+    /// The sink's table, if each record is printed with the name of its own.
+    sink_table: Option<String>,
 }
 
 /// The columns that a new table would have in the end.
@@ -31,6 +33,11 @@ struct Member {
 }
 
 impl JsonLines {
+    /// Prints each record as `{"table":NAME,"row":RECORD}`.
+    pub fn with_tables(sink_table: &str) -> JsonLines {
+        JsonLines { sink_table: Some(sink_table.to_owned()), ..JsonLines::default() }
+    }
+
     /// Adds and widens columns as a table's would be.
     pub fn observe(&mut self, records: &Records) {
         self.tables.resize_with(records.tables.len(), Table::default);
@@ -63,6 +70,11 @@ impl JsonLines {
             else {
                 continue;
             };
+            if let Some(own) = &self.sink_table {
+                out.extend_from_slice(b"{\"table\":");
+                push_string(&whole.rows.table_name(own), out);
+                out.extend_from_slice(b",\"row\":");
+            }
             whole.open_object(out);
             if has_parts {
                 out.extend_from_slice(b"\"sections\":{");
@@ -76,7 +88,7 @@ impl JsonLines {
                 }
                 close(b"}", out);
             }
-            close(b"}\n", out);
+            close(if self.sink_table.is_some() { b"}}\n" } else { b"}\n" }, out);
         }
         Some(())
     }

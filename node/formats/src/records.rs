@@ -31,11 +31,23 @@ impl Place {
 pub struct Rows<'a> {
     /// Follows the sink's table name and an underscore. Empty for that table itself.
     pub suffix: String,
+    /// The table that a rule names, in the place of the sink's.
+    pub table: Option<String>,
+    /// The name of the rule that made them, if any.
+    pub rule: String,
     pub columns: Vec<Column>,
     /// A record has any number of rows in tables of parts, and exactly one in one of the others.
     pub are_parts: bool,
     /// The first column identifies the record, which is filtered if the table has it already.
     pub keyed: bool,
+    /// The columns of a rule's key, which no two rows of the table may share.
+    pub unique: Vec<usize>,
+    /// How many of the first columns a rule declares.
+    pub(crate) own_columns: usize,
+    /// For records that name their own fields: how many columns each batch has. Later ones come with their values.
+    pub(crate) sparse_after: Option<usize>,
+    /// The folded names of the table's columns that a rule need not fill, or `*`.
+    pub(crate) spared: Vec<String>,
     pub(crate) cells: Cells<'a>,
     /// Each row's record, as an index of the places.
     pub(crate) records: Vec<u32>,
@@ -44,7 +56,53 @@ pub struct Rows<'a> {
 impl<'a> Rows<'a> {
     pub(crate) fn new(suffix: &str, columns: Vec<Column>) -> Rows<'a> {
         let (suffix, cells) = (suffix.to_owned(), Cells::new("", columns.len(), 0));
-        Rows { suffix, columns, are_parts: false, keyed: false, cells, records: Vec::new() }
+        let (table, rule, unique, spared, records) = Default::default();
+        let (are_parts, keyed, own_columns, sparse_after) = Default::default();
+        Rows {
+            suffix,
+            table,
+            rule,
+            columns,
+            are_parts,
+            keyed,
+            unique,
+            own_columns,
+            sparse_after,
+            spared,
+            cells,
+            records,
+        }
+    }
+
+    /// `own` is the sink's table.
+    pub fn table_name(&self, own: &str) -> String {
+        let name = self.table.as_deref().unwrap_or(own);
+        if self.suffix.is_empty() { name.to_owned() } else { format!("{name}_{}", self.suffix) }
+    }
+
+    /// Whether they go to the sink's own table, and the file's head tells the columns to create it with.
+    pub fn found_own_table(&self) -> bool {
+        self.suffix.is_empty()
+            && self.table.is_none()
+            && (self.rule.is_empty() || self.sparse_after.is_none())
+    }
+
+    /// Of records that name their own fields, a rule's table gets only those that its own records fill. They come
+    /// in the order of their first values, which does not depend on where the file was cut.
+    pub(crate) fn drop_empty_columns(&mut self) {
+        let Some(known) = self.sparse_after else { return };
+        let first_value = |index: usize| {
+            let row = self.column(index).position(|cell| !cell.is_empty())?;
+            Some((row, index.min(known), &self.columns[index].name, index))
+        };
+        let mut filled: Vec<_> = (self.own_columns..self.columns.len()).filter_map(first_value).collect();
+        filled.sort_unstable();
+        let kept: Vec<usize> =
+            (0..self.own_columns).chain(filled.into_iter().map(|(.., index)| index)).collect();
+        if !kept.is_empty() && !kept.iter().copied().eq(0..self.columns.len()) {
+            self.cells.select(&kept);
+            self.columns = kept.into_iter().map(|index| self.columns[index].clone()).collect();
+        }
     }
 
     pub fn count(&self) -> usize {
@@ -91,6 +149,9 @@ pub struct Records<'a> {
     pub tables: Vec<Rows<'a>>,
     pub failed: Vec<FailedRecord>,
     pub filtered: u64,
+    /// Of the failed or filtered ones, those that matched no rule, and those that matched several.
+    pub unmatched: u64,
+    pub ambiguous: u64,
     /// For a file that names its own columns: the folded names of those that it may lack, or `*`.
     pub(crate) optional: Option<&'a [String]>,
     pub(crate) places: Vec<Place>,
@@ -99,7 +160,16 @@ pub struct Records<'a> {
 
 impl<'a> Records<'a> {
     pub(crate) fn new(tables: Vec<Rows<'a>>, data: &'a Bytes) -> Records<'a> {
-        Records { tables, failed: Vec::new(), filtered: 0, optional: None, places: Vec::new(), data }
+        Records {
+            tables,
+            failed: Vec::new(),
+            filtered: 0,
+            unmatched: 0,
+            ambiguous: 0,
+            optional: None,
+            places: Vec::new(),
+            data,
+        }
     }
 
     /// Of those that have rows.
@@ -113,8 +183,9 @@ impl<'a> Records<'a> {
     }
 
     /// Whether the file may lack this column of its table. If not, it was probably renamed or left out by mistake.
-    pub fn may_lack(&self, column: &str) -> bool {
-        self.optional.is_none_or(|names| names.iter().any(|name| name == "*" || *name == fold_name(column)))
+    pub fn may_lack(&self, rows: &Rows, column: &str) -> bool {
+        let is_it = |name: &String| name == "*" || *name == fold_name(column);
+        self.optional.is_none_or(|names| names.iter().chain(&rows.spared).any(is_it))
     }
 
     /// Takes these records' rows out of every table. One with a reason fails, and one without is filtered.

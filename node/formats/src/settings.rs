@@ -4,8 +4,10 @@ use std::collections::BTreeMap;
 use std::fmt::{self, Display};
 use std::ops::RangeInclusive;
 use std::str::FromStr;
+use std::sync::Arc;
 
 use encoding_rs::{Encoding, UTF_16BE, UTF_16LE};
+use quayside_protocol::RULES_KEY;
 
 use crate::column::{Kind, fold_name};
 use crate::ebcdic::CodePage;
@@ -14,15 +16,20 @@ use crate::inference::Notation;
 use crate::moment::{DateOrder, DayNumbers};
 use crate::number::{DecimalMark, Grouping};
 use crate::records::excerpt;
+use crate::rules::{Ruleset, hide_urls};
 
 /// Each names a file, whose content the command line puts under the second key. So nodes never look for it.
-pub const FILE_KEYS: [(&str, &str); 2] = [("copybook", "copybook_text"), ("layout", "layout_text")];
+pub const FILE_KEYS: [(&str, &str); 3] =
+    [("copybook", "copybook_text"), ("layout", "layout_text"), ("rules", RULES_KEY)];
+/// Where the rule file was, and so where its lookups' relative paths start.
+pub const RULES_FOLDER_KEY: &str = "rules_folder";
+pub(crate) const KIND_WORDS: &str = "text, integer, decimal, boolean, date, timestamp or timestamptz";
 
 const ALL: &[Format] = &[Csv, Xlsx, Json, Xml, Fixed, Regex, Syslog, Smf, Copybook];
 const AS_PEOPLE_WRITE: &[Format] = &[Csv, Xlsx, Xml, Fixed, Regex];
 const INFERRED: &[Format] = &[Csv, Xlsx, Json, Xml, Fixed, Regex];
 /// With the formats that take each. One that ends in a dot is followed by a name.
-const KEYS: [(&str, &[Format]); 38] = [
+const KEYS: [(&str, &[Format]); 42] = [
     ("delimiter", &[Csv]),
     ("quote", &[Csv]),
     ("trim", &[Csv, Fixed, Copybook]),
@@ -58,6 +65,10 @@ const KEYS: [(&str, &[Format]); 38] = [
     ("bad_numbers", &[Copybook]),
     ("select", &[Copybook]),
     ("when.", &[Copybook]),
+    ("rules", &[]),
+    (RULES_KEY, ALL),
+    (RULES_FOLDER_KEY, ALL),
+    ("parameter.", ALL),
     ("entry", ALL),
     ("expansion_max", ALL),
     ("batch_bytes", ALL),
@@ -90,6 +101,7 @@ pub struct Settings {
     pub(crate) notation: Notation,
     batch_bytes: Option<usize>,
     expansion_max: Option<u64>,
+    rules: Option<Arc<Ruleset>>,
 }
 
 impl Settings {
@@ -113,7 +125,22 @@ impl Settings {
             settings.check_keys(format)?;
             format.check(&settings)?;
         }
+        settings.rules = settings.compile_rules()?.map(Arc::new);
         Ok(settings)
+    }
+
+    fn compile_rules(&self) -> Result<Option<Ruleset>, String> {
+        let (parameters, folder): (BTreeMap<_, _>, _) =
+            (self.family("parameter.").collect(), self.get(RULES_FOLDER_KEY));
+        match (self.get(RULES_KEY), parameters.keys().next()) {
+            (Some(text), _) => Ruleset::compile(text, folder.unwrap_or_default(), &parameters).map(Some),
+            (None, Some(name)) => Err(format!("the setting parameter.{name} needs the setting rules")),
+            (None, None) => Ok(None),
+        }
+    }
+
+    pub fn rules(&self) -> Option<&Arc<Ruleset>> {
+        self.rules.as_ref()
     }
 
     fn set(&mut self, key: &str, value: &str) -> Result<(), String> {
@@ -185,8 +212,7 @@ impl Settings {
             "batch_bytes" => self.batch_bytes = self.number(key, 1..=BATCH_BYTES_MAX)?,
             "expansion_max" => self.expansion_max = self.number(key, 1..=1_000_000)?,
             _ if let Some(column) = key.strip_prefix("type.") => {
-                let expected = "text, integer, decimal, boolean, date, timestamp or timestamptz";
-                self.notation.types.insert(fold_name(column), declared_kind(value).ok_or(give(expected))?);
+                self.notation.types.insert(fold_name(column), declared_kind(value).ok_or(give(KIND_WORDS))?);
             }
             // Their formats read the others.
             _ => {}
@@ -271,8 +297,13 @@ impl Settings {
 
 impl Display for Settings {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let pairs: Vec<String> =
-            self.keys.iter().map(|(key, value)| format!("{key}={}", excerpt(value, 200))).collect();
+        let pair = |(key, value): (&String, &String)| match &self.rules {
+            Some(rules) if key == RULES_KEY => {
+                format!("rules with the fingerprint {:016x}", rules.fingerprint())
+            }
+            _ => format!("{key}={}", excerpt(&hide_urls(value), 200)),
+        };
+        let pairs: Vec<String> = self.keys.iter().map(pair).collect();
         formatter.write_str(&if pairs.is_empty() { "no settings".to_owned() } else { pairs.join(" ") })
     }
 }
@@ -313,7 +344,7 @@ fn encoding(label: &str) -> Option<&'static Encoding> {
         .filter(|&encoding| encoding.is_ascii_compatible() || encoding == UTF_16LE || encoding == UTF_16BE)
 }
 
-fn declared_kind(name: &str) -> Option<Kind> {
+pub(crate) fn declared_kind(name: &str) -> Option<Kind> {
     Some(match name {
         "text" => Kind::Text,
         "integer" => Kind::Integer,

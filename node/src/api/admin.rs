@@ -167,4 +167,14 @@ impl Admin for Api {
         let runs = call.ask(&stream, call.queue(&env, &stream)?.group, Question::RunsFrom(from)).await?.runs;
         Ok(Response::new(ListRunsResponse { runs }))
     }
+
+    async fn get_rules(&self, request: Request<GetRulesRequest>) -> Reply<RuleFile> {
+        let (call, GetRulesRequest { env, stream, version }) = open(request, Act::Read)?;
+        call.rule_file(&env, &stream, version).map(Response::new)
+    }
+
+    async fn set_rules(&self, request: Request<SetRulesRequest>) -> Reply<RuleFile> {
+        let (call, request) = open(request, Act::Administer)?;
+        call.set_rules(request).await.map(Response::new)
+    }
 }

@@ -3,13 +3,13 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
-use quayside_connectors::{Directory, SinkUrl};
+use quayside_connectors::{Directory, SinkUrl, check_lookups};
 use quayside_core::catalog::settings::INSTANCES_MAX;
 use quayside_core::catalog::{Catalog, RESERVED_PREFIX};
 use quayside_formats::Settings;
 use quayside_protocol::internal::{Declare, QueueRecord, catalog_command};
 use quayside_protocol::v1::{
-    ApplyRequest, Change, QueueSpec, StreamSpec, Supervision, connector_spec::Source,
+    ApplyRequest, Change, ParserSpec, QueueSpec, StreamSpec, Supervision, connector_spec::Source,
 };
 use tonic::Status;
 
@@ -103,13 +103,18 @@ impl Call {
         located.collect()
     }
 
+    pub fn check_parser(&self, parser: &ParserSpec) -> Result<(), String> {
+        let settings = Settings::new(&parser.format, &parser.settings)?;
+        settings.rules().map_or(Ok(()), |rules| check_lookups(rules, |path| self.api.own_files.check(path)))
+    }
+
     fn check_stream(&self, stream: &StreamSpec, catalog: &Catalog) -> Result<SinkUrl, String> {
         stream.tags.iter().try_for_each(|tag| check_name("tag", tag))?;
         let connector = stream.connector.as_ref().ok_or("it needs a connector")?;
         let Source::Directory(directory) = connector.source.as_ref().ok_or("its connector needs a type")?;
         Directory::new(directory)?;
         let parser = stream.parser.clone().unwrap_or_default();
-        Settings::new(&parser.format, &parser.settings)?;
+        self.check_parser(&parser)?;
         check_item(connector.instances, connector.supervision.as_ref())
             .map_err(|it| format!("connector: {it}"))?;
         check_item(parser.instances, parser.supervision.as_ref()).map_err(|it| format!("parser: {it}"))?;

@@ -3,6 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use quayside_core::catalog::{Catalog, items};
+use quayside_formats::hide_urls;
+use quayside_protocol::RULES_KEY;
 use quayside_protocol::internal::QueueRecord;
 use quayside_protocol::v1::{ApplyRequest, Change, Supervision, connector_spec::Source};
 use serde_json::json;
@@ -20,12 +22,11 @@ pub fn between(before: &Catalog, after: &Catalog, request: &ApplyRequest) -> Vec
             Some(_) if old == new => "unchanged",
             Some(_) => "update",
         };
-        Change {
-            kind: kind.into(),
-            name: name.clone(),
-            action: action.into(),
-            differences: differences(old, new),
-        }
+        let mut differences = differences(old, new);
+        let [was, is] =
+            [before, after].map(|catalog| new.map_or(0, |queue| catalog.rules_version(queue.group)));
+        differences.extend((was != is).then(|| format!("parser.rules: version {is}")));
+        Change { kind: kind.into(), name: name.clone(), action: action.into(), differences }
     };
     declared.map(change).collect()
 }
@@ -89,9 +90,9 @@ fn settings(queue: &QueueRecord) -> BTreeMap<String, String> {
             pairs.extend([("connector.path", directory.path), ("connector.pattern", directory.pattern)]);
             pairs.extend(directory.settle_ms.map(|settle_ms| ("connector.settle_ms", settle_ms.to_string())));
         }
-        settings.extend(
-            parser.settings.into_iter().map(|(key, value)| (format!("parser.{key}"), format!("{value:?}"))),
-        );
+        let shown = parser.settings.into_iter().filter(|(key, _)| key != RULES_KEY);
+        settings
+            .extend(shown.map(|(key, value)| (format!("parser.{key}"), format!("{:?}", hide_urls(&value)))));
     }
     settings.extend(
         pairs.into_iter().filter(|(_, value)| !value.is_empty()).map(|(key, value)| (key.into(), value)),

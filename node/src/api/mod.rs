@@ -21,6 +21,7 @@ mod plain;
 mod publish;
 mod queues;
 mod quotas;
+mod rules;
 mod specs;
 mod tenancy;
 mod usage;

@@ -28,7 +28,7 @@ pub enum ClusterCommand {
     /// Manage exchanges, which route AMQP messages and dead letters to queues
     #[command(subcommand)]
     Exchange(exchange::Verb),
-    /// Inspect streams
+    /// Inspect and test streams, and edit their rules
     #[command(subcommand)]
     Stream(stream::Verb),
     /// Watch, start, stop, tag and delete the connectors of streams

@@ -5,10 +5,10 @@ use std::path::{Path, PathBuf};
 use std::time::Instant;
 
 use anyhow::{Context, ensure};
-use quayside_connectors::{SinkError, SinkUrl, inline_files, print_records};
+use quayside_connectors::{Printing, Rules, SinkError, SinkUrl, inline_files, print_records};
 use quayside_formats::{Settings, unpacked_name};
 use quayside_protocol::internal::FailedRecord;
-use quayside_protocol::v1::{RecordCounts, StreamSpec};
+use quayside_protocol::v1::{RecordCounts, SinkSpec, StreamSpec};
 use serde_json::json;
 
 use super::{Finish, WrongCall, printable, spec_file};
@@ -22,7 +22,7 @@ pub struct Reading {
     /// Set a parser key, such as delimiter=';' or type.zip=text
     #[arg(long = "set", value_name = "KEY=VALUE", value_parser = key_and_value)]
     settings: Vec<(String, String)>,
-    /// Take the parser's keys, and the table, from the one stream in this file
+    /// Take the parser's keys and rules, and the table, from the one stream in this file
     #[arg(long, value_name = "SPEC")]
     stream: Option<PathBuf>,
 }
@@ -49,8 +49,8 @@ pub fn key_and_value(text: &str) -> Result<(String, String), &'static str> {
 }
 
 impl Reading {
-    /// Returns the settings, and the stream's table.
-    fn resolve(self) -> anyhow::Result<(Settings, Option<String>)> {
+    /// Returns the settings, and the stream's sink.
+    fn resolve(self) -> anyhow::Result<(Settings, Option<SinkSpec>)> {
         let stream = match &self.stream {
             None => StreamSpec::default(),
             Some(path) => match <[_; 1]>::try_from(spec_file::read(path)?.streams) {
@@ -66,7 +66,7 @@ impl Reading {
         parser.settings.extend(self.settings);
         inline_files(&mut parser.settings, Path::new("")).map_err(WrongCall)?;
         let format = self.format.or(parser.settings.remove("format")).unwrap_or(parser.format);
-        Ok((Settings::new(&format, &parser.settings).map_err(WrongCall)?, stream.sink.map(|sink| sink.table)))
+        Ok((Settings::new(&format, &parser.settings).map_err(WrongCall)?, stream.sink))
     }
 }
 
@@ -79,16 +79,22 @@ fn finish(failed: u64) -> Finish {
 }
 
 pub fn parse(path: &Path, reading: Reading) -> anyhow::Result<Finish> {
-    let (settings, _) = reading.resolve()?;
-    let printed =
-        print_records(path, &settings, stdout().lock(), |unit, failure| show_failure(path, unit, failure))?;
+    let (settings, sink) = reading.resolve()?;
+    let sink = sink.map(|sink| SinkUrl::parse(&sink.url)).transpose().map_err(WrongCall)?;
+    let printing = Printing { sink: sink.as_ref(), sample: None };
+    let printed = print_records(path, &settings, printing, stdout().lock(), |unit, failure| {
+        show_failure(path, unit, failure)
+    })?;
     printed.notes.iter().for_each(|note| eprintln!("note: {}", printable(note)));
     Ok(finish(printed.counts.failed))
 }
 
 pub fn load(Load { files, into, table, again, reading }: Load, json: bool) -> anyhow::Result<Finish> {
     let url = SinkUrl::parse(&into).map_err(WrongCall)?;
-    let (settings, stream_table) = reading.resolve()?;
+    let (settings, sink) = reading.resolve()?;
+    let stream_table = sink.map(|sink| sink.table);
+    // An outage is waited out later, but a lookup that is away from the start is more likely misnamed.
+    Rules::of(&settings, Some(&url)).as_mut().map(Rules::refresh).transpose()?;
     // A mistyped name should stop the command before it has loaded the files in front of it.
     for path in &files {
         path.metadata().with_context(|| format!("cannot read {}", path.display()))?;
@@ -117,7 +123,8 @@ pub fn load(Load { files, into, table, again, reading }: Load, json: bool) -> an
             let file = path.to_string_lossy();
             json!({"file": file, "table": table, "records": counts, "already_loaded": already, "resumed": resumed}).to_string()
         } else {
-            printable(&format!("{}: {}", path.display(), summary(&loaded, &table, started)))
+            let tables = settings.rules().map_or(table.clone(), |rules| rules.tables(&table).join(", "));
+            printable(&format!("{}: {}", path.display(), summary(&loaded, &tables, started)))
         };
         writeln!(stdout(), "{line}")?;
     }

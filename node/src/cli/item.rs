@@ -241,6 +241,8 @@ async fn stats(
         "WAITING",
         "INSERTED",
         "BATCHES",
+        "UNMATCHED",
+        "AMBIGUOUS",
     ];
     Ok(print_list(&samples, json, header, |it| {
         let counts = [
@@ -252,6 +254,8 @@ async fn stats(
             it.waiting,
             it.inserted,
             it.batches_processed,
+            it.unmatched,
+            it.ambiguous,
         ];
         std::array::from_fn(|column| match column {
             0 => moment(it.time_ms),

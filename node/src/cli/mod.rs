@@ -12,8 +12,10 @@ mod output;
 mod queue;
 mod queue_settings;
 mod rescue;
+mod rules;
 mod spec_file;
 mod stream;
+mod stream_test;
 mod tag;
 mod tenancy;
 mod tls;
@@ -192,6 +194,9 @@ fn run(Arguments { command, server, token, ca, env, json }: Arguments) -> anyhow
     match command {
         Command::Parse { file, reading } => return files::parse(&file, reading),
         Command::Load(load) => return files::load(load, json),
+        Command::Cluster(cluster::ClusterCommand::Stream(stream::Verb::Test(test))) => {
+            return stream_test::run(test, json);
+        }
         Command::Tls(command) => tls::run(command, json)?,
         Command::Serve { node, stop_with_parent } => {
             if stop_with_parent {

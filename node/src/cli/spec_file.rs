@@ -186,6 +186,9 @@ fn flatten(key: String, value: Value, settings: &mut BTreeMap<String, String>) -
             texts.join(",")
         }
         Value::String(text) => text,
+        Value::Float(_) if key.starts_with("parameter.") => {
+            bail!("put the value of {key} in quotes, so that it stays exact")
+        }
         other => other.to_string(),
     };
     settings.insert(key, text);

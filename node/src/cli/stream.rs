@@ -7,7 +7,7 @@ use quayside_client::Client;
 use quayside_client::v1::RecordCounts;
 
 use super::output::print_list;
-use super::{failed, printable};
+use super::{failed, printable, rules, stream_test};
 
 #[derive(Subcommand)]
 pub enum Verb {
@@ -17,6 +17,12 @@ pub enum Verb {
     Runs { name: String },
     /// List the records that did not land
     Failed(failed::Listing),
+    /// Print a stream's rule file, or list its versions
+    Rules(rules::Show),
+    /// Store a new version of a stream's rule file
+    SetRules(rules::Set),
+    /// Check a file's streams from this machine, and show what a sample would become. Nothing is written
+    Test(stream_test::Test),
 }
 
 pub async fn run(verb: Verb, client: &Client, json: bool) -> anyhow::Result<()> {
@@ -24,6 +30,9 @@ pub async fn run(verb: Verb, client: &Client, json: bool) -> anyhow::Result<()> 
         Verb::List => list(client, json).await,
         Verb::Runs { name } => list_runs(&name, client, json).await,
         Verb::Failed(listing) => failed::list(listing, client, json).await,
+        Verb::Rules(show) => rules::show(show, client, json).await,
+        Verb::SetRules(set) => rules::set(set, client, json).await,
+        Verb::Test(_) => unreachable!("it needs no server, and is run before a client is made"),
     }
 }
 

@@ -108,7 +108,9 @@ async fn follow(mut news: UnboundedReceiver<News>, bar: &ProgressBar) -> anyhow:
             News::Note(note) => bar.suspend(|| eprintln!("note: {}", printable(&note))),
             News::Outage(problem) => {
                 let since = outage.get_or_insert_with(|| {
-                    bar.suspend(|| eprintln!("waiting for the database: {}", printable(&problem)));
+                    bar.suspend(|| {
+                        eprintln!("waiting for the database or a lookup: {}", printable(&problem))
+                    });
                     Instant::now()
                 });
                 if since.elapsed() > OUTAGE_MAX {

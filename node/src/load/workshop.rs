@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use quayside_connectors::{FileReader, Ledger, Sink, SinkError, SinkUrl};
+use quayside_connectors::{FileReader, Ledger, Rules, Sink, SinkError, SinkUrl};
 use quayside_core::connector::{ConnectorPlan, SourceJob, SourceReply};
 use quayside_core::ledger::Landing;
 use quayside_core::parser::{SinkJob, SinkReply, SinkWork};
@@ -51,7 +51,10 @@ impl LoadWorkshop {
     fn land(&self, work: SinkWork, sink: &mut Option<Sink>) -> Result<SinkReply, SinkError> {
         let sink = match sink {
             Some(sink) => sink,
-            None => sink.insert(Sink::connect(&self.url, &self.table, self.ledger.clone())?),
+            None => {
+                let rules = Rules::of(&self.settings, Some(&self.url));
+                sink.insert(Sink::connect(&self.url, &self.table, self.ledger.clone())?.with_rules(rules))
+            }
         };
         let SinkWork::Land { batch, .. } = work else { return Ok(SinkReply::Done) };
         let batch = decode_batch(batch)?;

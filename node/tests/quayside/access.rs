@@ -43,6 +43,8 @@ fn calls(env: &str, token_id: &str) -> Vec<(&'static str, &'static [&'static str
         ("Admin/ReplayFailed", ADMIN, all_failed.clone()),
         ("Admin/DiscardFailed", ADMIN, all_failed),
         ("Admin/ListRuns", READERS, json!({"env": env, "stream": "q"})),
+        ("Admin/GetRules", READERS, json!({"env": env, "stream": "s"})),
+        ("Admin/SetRules", NOBODY, json!({"env": env, "stream": "s", "text": "[[rule]]\nname = 'all'"})),
         ("Cluster/GetSettings", NOBODY, json!({})),
         ("Cluster/UpdateSettings", NOBODY, json!({})),
         ("Cluster/PlanMoves", NOBODY, json!({})),

@@ -42,6 +42,8 @@ calls! {
     AdminClient.replay_failed(ResolveFailedRequest) -> ResolveFailedResponse in env;
     AdminClient.discard_failed(ResolveFailedRequest) -> ResolveFailedResponse in env;
     AdminClient.list_runs(ListRunsRequest) -> ListRunsResponse in env;
+    AdminClient.get_rules(GetRulesRequest) -> RuleFile in env;
+    AdminClient.set_rules(SetRulesRequest) -> RuleFile in env;
     ClusterClient.get_settings(GetSettingsRequest) -> ClusterSettings;
     ClusterClient.update_settings(ClusterSettings) -> ClusterSettings;
     ClusterClient.plan_moves(PlanMovesRequest) -> MovesResponse;

@@ -117,7 +117,12 @@ impl Transaction for Step<'_> {
                 _ => rows.push(record),
             }
         }
-        let outcome = Outcome { inserted: rows.len() as u64, filtered: filtered.len() as u64, failed };
+        let outcome = Outcome {
+            inserted: rows.len() as u64,
+            filtered: filtered.len() as u64,
+            failed,
+            ..Outcome::default()
+        };
         self.work.written = Some((outcome.clone(), rows, filtered));
         Ok(outcome)
     }

@@ -8,7 +8,8 @@ use quayside_formats::{Cutter, JsonLines, Records, Settings, Unpacked};
 use quayside_protocol::internal::FailedRecord;
 use quayside_protocol::v1::RecordCounts;
 
-use super::open_cutter;
+use super::{open_cutter, with_header};
+use crate::sink::{Rules, SinkUrl};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Printed {
@@ -18,12 +19,21 @@ pub struct Printed {
     pub notes: Vec<String>,
 }
 
+#[derive(Default)]
+pub struct Printing<'a> {
+    /// Where lookups without a URL are.
+    pub sink: Option<&'a SinkUrl>,
+    /// For a glance at a large file: the sink's table, to name each record's, and how many batches to read.
+    pub sample: Option<(&'a str, usize)>,
+}
+
 /// Prints the values that a load into a new table would leave there. The file is read twice, since its last
 /// row may widen a column. An error of `out` is passed on as it is; any other names the file. `on_failed` is
 /// told what the file's lines are called.
 pub fn print_records(
     path: &Path,
     settings: &Settings,
+    Printing { sink, sample }: Printing,
     mut out: impl Write,
     mut on_failed: impl FnMut(&str, &FailedRecord),
 ) -> io::Result<Printed> {
@@ -31,9 +41,13 @@ pub fn print_records(
     let cutter = open()?;
     let (signature, unit) = (cutter.signature(), cutter.unit());
     let notes = cutter.notes().iter().map(|note| format!("{}: {note}", path.display())).collect();
-    let mut json = JsonLines::default();
+    with_header(&cutter, settings, |_| ()).map_err(|reason| unreadable(path, reason))?;
+    let mut rules = Rules::of(settings, sink);
+    rules.as_mut().map(Rules::refresh).transpose().map_err(io::Error::other)?;
+    let (rules, batches) = (rules.as_ref(), sample.map_or(usize::MAX, |(_, batches)| batches));
+    let mut json = sample.map_or_else(JsonLines::default, |(table, _)| JsonLines::with_tables(table));
     // The second pass meets any fault again, once it has printed the records before it.
-    drop(for_each_batch(path, cutter, |records| {
+    drop(for_each_batch(path, cutter, rules, batches, |records| {
         json.observe(records);
         Ok(())
     }));
@@ -45,7 +59,7 @@ pub fn print_records(
     }
     let mut counts = RecordCounts::default();
     let mut text = Vec::new();
-    for_each_batch(path, cutter, |records| {
+    for_each_batch(path, cutter, rules, batches, |records| {
         records.failed.iter().for_each(|failure| on_failed(unit, failure));
         counts.inserted += records.count() as u64;
         counts.filtered += records.filtered;
@@ -62,18 +76,23 @@ pub fn print_records(
 fn for_each_batch(
     path: &Path,
     mut cutter: Cutter,
+    rules: Option<&Rules>,
+    batches_max: usize,
     mut visit: impl FnMut(&Records) -> io::Result<()>,
 ) -> io::Result<()> {
-    loop {
+    for _ in 0..batches_max {
         let piece = cutter.cut(0, false).map_err(|error| unreadable(path, error))?;
         if let Some(batch) = &piece.batch {
             let unpacked = Unpacked::new(batch).map_err(io::Error::other)?;
-            visit(&unpacked.records().map_err(io::Error::other)?)?;
+            let mut records = unpacked.records().map_err(io::Error::other)?;
+            rules.iter().for_each(|rules| rules.apply(&mut records, None, &batch.source));
+            visit(&records)?;
         }
         if piece.last {
-            return Ok(());
+            break;
         }
     }
+    Ok(())
 }
 
 fn unreadable(path: &Path, reason: impl Display) -> io::Error {

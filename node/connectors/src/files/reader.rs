@@ -7,10 +7,10 @@ use std::path::{Path, PathBuf};
 
 use prost::Message;
 use quayside_core::source::{Cut, CutError, CutRequest};
-use quayside_formats::{Cutter, ReadError, Settings};
+use quayside_formats::{Cutter, ReadError, Records, Settings};
 use quayside_protocol::internal::{Batch, Mark, Stamp};
 
-use super::{open_regular, stamp};
+use super::{open_regular, stamp, with_header};
 use crate::sink::Gate;
 
 const OPEN_FILES_MAX: usize = 4;
@@ -108,7 +108,8 @@ impl FileReader {
     fn open_file(&mut self, path: &Path, request: &CutRequest) -> Result<OpenFile, ReadError> {
         let handle = open_regular(path)?;
         let cutter = Cutter::open(handle.try_clone()?, &request.name, &self.settings, request.from.as_ref())?;
-        let admitted = self.gate.as_mut().map_or(Ok(false), |gate| gate.admit(&cutter.header()))?;
+        let admit = |header: &Records| self.gate.as_mut().map_or(Ok(false), |gate| gate.admit(header));
+        let admitted = with_header(&cutter, &self.settings, admit)??;
         Ok(OpenFile {
             name: request.name.clone(),
             stamp: request.stamp,

@@ -88,6 +88,12 @@ pub(super) trait Database: Send {
     /// The SQL type of a string of bytes.
     fn bytes_type(&self) -> &'static str;
 
+    /// SQL for a column's value as text, with every digit.
+    fn as_text(&self, column: &str) -> String;
+
+    /// The columns of each key that the table enforces on all its rows, as pairs of key and column.
+    fn unique_keys(&mut self, table: &str) -> Result<Vec<Vec<Field>>, Stop>;
+
     fn columns_max(&self) -> usize;
 
     /// The quoted name of the table that a user means, whether or not it exists.

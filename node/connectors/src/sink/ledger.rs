@@ -1,6 +1,7 @@
 //! The ledger's tables, in SQL that both databases take.
 
 use prost::Message;
+use quayside_core::ledger::Landing;
 use quayside_formats::Records;
 use quayside_protocol::internal::{FailedRecord, Outcome};
 
@@ -93,6 +94,42 @@ pub(super) fn raise_floor(
     transaction.commit()
 }
 
+fn lock_floor(database: &mut dyn Database, ledger: &Ledger, lock: Lock) -> Result<u64, Stop> {
+    database.lock(&ledger.id(), lock)?;
+    let sql = "SELECT floor FROM quayside_ledgers WHERE ledger = $1";
+    match (database.query(sql, &[Field::Text(ledger.id())])?.first(), ledger) {
+        (Some(row), _) => Ok(row[0].count()),
+        (None, Ledger::Load(_)) => Err(Stop::invalid("another load of this file has started over")),
+        (None, Ledger::Stream(_)) => Err(Stop::unavailable("the stream's ledger was deleted")),
+    }
+}
+
+fn stored_outcome(database: &mut dyn Database, ledger: &Ledger, key: u64) -> Result<Option<Outcome>, Stop> {
+    let sql = "SELECT outcome FROM quayside_batches WHERE ledger = $1 AND batch = $2";
+    match database.query(sql, &[Field::Text(ledger.id()), key.into()])?.first().map(|row| &row[0]) {
+        None => Ok(None),
+        Some(Field::Bytes(bytes)) => Outcome::decode(bytes.as_slice()).map(Some).map_err(|_| damaged(key)),
+        Some(_) => Err(damaged(key)),
+    }
+}
+
+fn damaged(key: u64) -> Stop {
+    Stop::invalid(format!("batch {key} in quayside_batches is damaged"))
+}
+
+/// What became of the batch, if it has landed. It claims nothing.
+pub(super) fn recall(
+    database: &mut (dyn Database + 'static),
+    ledger: &Ledger,
+    key: u64,
+) -> Result<Option<Landing>, Stop> {
+    let mut transaction = Transaction::begin(database)?;
+    if key < lock_floor(&mut *transaction, ledger, Lock::Shared)? {
+        return Ok(Some(Landing::BelowFloor));
+    }
+    Ok(stored_outcome(&mut *transaction, ledger, key)?.map(Landing::Repeat))
+}
+
 /// One try at landing a batch.
 pub(super) struct Attempt<'a, 'b> {
     pub transaction: Transaction<'a>,
@@ -111,14 +148,7 @@ impl quayside_core::ledger::Transaction for Attempt<'_, '_> {
     type Error = Stop;
 
     fn lock_floor(&mut self) -> Result<u64, Stop> {
-        let id = self.ledger.id();
-        self.transaction.lock(&id, self.lock)?;
-        let sql = "SELECT floor FROM quayside_ledgers WHERE ledger = $1";
-        match (self.transaction.query(sql, &[Field::Text(id)])?.first(), self.ledger) {
-            (Some(row), _) => Ok(row[0].count()),
-            (None, Ledger::Load(_)) => Err(Stop::invalid("another load of this file has started over")),
-            (None, Ledger::Stream(_)) => Err(Stop::unavailable("the stream's ledger was deleted")),
-        }
+        lock_floor(&mut *self.transaction, self.ledger, self.lock)
     }
 
     fn claim(&mut self, key: u64) -> Result<Option<Outcome>, Stop> {
@@ -128,12 +158,7 @@ impl quayside_core::ledger::Transaction for Attempt<'_, '_> {
         if !self.transaction.query(sql, &parameters)?.is_empty() {
             return Ok(None);
         }
-        let sql = "SELECT outcome FROM quayside_batches WHERE ledger = $1 AND batch = $2";
-        let outcome = match self.transaction.query(sql, &parameters)?.first().map(|row| &row[0]) {
-            Some(Field::Bytes(bytes)) => Outcome::decode(bytes.as_slice()).ok(),
-            _ => None,
-        };
-        outcome.map(Some).ok_or_else(|| Stop::invalid(format!("batch {key} in quayside_batches is damaged")))
+        stored_outcome(&mut *self.transaction, self.ledger, key)?.map(Some).ok_or_else(|| damaged(key))
     }
 
     fn write_rows(&mut self) -> Result<Outcome, Stop> {
@@ -145,7 +170,8 @@ impl quayside_core::ledger::Transaction for Attempt<'_, '_> {
         let mut failed: Vec<FailedRecord> = refused.chain(records.failed.iter().cloned()).collect();
         failed.sort_by_key(|record| record.line);
         let inserted = (records.count() - refusals.len()) as u64 - skipped;
-        Ok(Outcome { inserted, filtered: records.filtered + skipped, failed })
+        let Records { filtered, unmatched, ambiguous, .. } = *records;
+        Ok(Outcome { inserted, filtered: filtered + skipped, failed, unmatched, ambiguous })
     }
 
     fn commit(mut self, key: u64, outcome: &Outcome) -> Result<(), Stop> {

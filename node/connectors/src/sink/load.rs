@@ -11,7 +11,7 @@ use quayside_protocol::v1::RecordCounts;
 use xxhash_rust::xxh3::Xxh3;
 
 use super::database::{Database, Field, Lock, Stop, Transaction};
-use super::{Ledger, SinkError, SinkUrl, ledger, located, open, resolve, table, table_name};
+use super::{Ledger, SinkError, SinkUrl, ledger, located, open, resolve, table};
 use crate::files::{open_cutter, open_regular};
 
 /// Between the names of a load's tables.
@@ -59,8 +59,11 @@ pub fn begin_load(
     located(url, || {
         let mut database = open(url)?;
         let unpacked = Unpacked::new(&source.header).map_err(Stop::invalid)?;
-        let header = unpacked.records().map_err(Stop::invalid)?;
-        let tables = header.tables.iter().map(|rows| resolve(&mut *database, &table_name(table, rows)));
+        let mut header = unpacked.records().map_err(Stop::invalid)?;
+        if let Some(rules) = settings.rules() {
+            rules.admit(&mut header).map_err(|reason| Stop::invalid(format!("{}: {reason}", source.name)))?;
+        }
+        let tables = header.tables.iter().map(|rows| resolve(&mut *database, &rows.table_name(table)));
         let tables = tables.collect::<Result<Vec<_>, _>>()?;
         let table = resolve(&mut *database, table)?;
         source.tables = tables.join(SEPARATOR);
@@ -97,11 +100,13 @@ impl Source {
         let mut hasher = Xxh3::new();
         io::copy(&mut BufReader::with_capacity(256 << 10, open_regular(path)?), &mut hasher)?;
         let header = cutter.header();
+        // A load must not go on under other rules than it began with.
+        let rules = settings.rules().map_or(String::new(), |rules| format!("-{:016x}", rules.fingerprint()));
         Ok(Source {
             name: header.source.clone(),
             content: format!("{:032x}{}", hasher.digest128(), settings.selection()),
             settings: settings.to_string(),
-            signature: cutter.signature(),
+            signature: cutter.signature() + &rules,
             unit: cutter.unit(),
             tables: String::new(),
             header,
@@ -234,7 +239,7 @@ fn prepare_tables(
 ) -> Result<(), Stop> {
     for (name, rows) in names.iter().zip(&header.tables).filter(|(_, rows)| !rows.columns.is_empty()) {
         match database.describe(name)? {
-            None if rows.suffix.is_empty() => table::create(database, name, rows)?,
+            None if rows.found_own_table() => table::create(database, name, rows)?,
             // Other files may have added columns since it began.
             Some(table) if !resumed => {
                 table.admit(rows, header).map_err(|reason| Stop::invalid(format!("{file}: {reason}")))?

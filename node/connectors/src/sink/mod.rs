@@ -10,6 +10,7 @@ mod ledger;
 mod load;
 mod postgres;
 mod rows;
+mod rules;
 mod sqlite;
 mod table;
 mod types;
@@ -18,11 +19,12 @@ mod url;
 use std::collections::BTreeMap;
 
 use database::{Database, Lock, Stop, Transaction};
-pub use gate::Gate;
+pub use gate::{Gate, probe};
 pub use load::{LoadStart, begin_load, finish_load};
 use quayside_core::ledger::{Landing, land};
 use quayside_formats::{Records, Rows, Unpacked};
 use quayside_protocol::internal::Batch;
+pub use rules::{Rules, check_lookups};
 use url::Address;
 pub use url::SinkUrl;
 
@@ -51,6 +53,7 @@ pub struct Sink {
     url: SinkUrl,
     table_name: String,
     ledger: Ledger,
+    rules: Option<Rules>,
     /// Dropped at any error, and made again by the next call.
     connection: Option<Connection>,
     floor_raised: u64,
@@ -58,7 +61,8 @@ pub struct Sink {
 
 struct Connection {
     database: Box<dyn Database>,
-    /// By suffix, as the database resolved them.
+    /// The sink's own table, and all by the names that were given, as the database resolved them.
+    table: String,
     tables: BTreeMap<String, String>,
 }
 
@@ -66,9 +70,14 @@ impl Sink {
     /// The table is created by the first batch, if it is missing.
     pub fn connect(url: &SinkUrl, table: &str, ledger: Ledger) -> Result<Sink, SinkError> {
         let table_name = table.to_owned();
-        let mut sink = Sink { url: url.clone(), table_name, ledger, connection: None, floor_raised: 0 };
+        let mut sink =
+            Sink { url: url.clone(), table_name, ledger, rules: None, connection: None, floor_raised: 0 };
         sink.with_connection(|_, _| Ok(()))?;
         Ok(sink)
+    }
+
+    pub fn with_rules(self, rules: Option<Rules>) -> Sink {
+        Sink { rules, ..self }
     }
 
     /// The outcome's failed records are in the order of their lines.
@@ -78,6 +87,21 @@ impl Sink {
         }
         let unpacked = Unpacked::new(batch).map_err(|error| SinkError::Invalid(error.to_string()))?;
         let mut records = unpacked.records().map_err(|error| SinkError::Invalid(error.to_string()))?;
+        // A batch that comes again meets neither the rules nor their lookups, which may have changed or be down.
+        if self.rules.is_some()
+            && let Some(landing) =
+                self.with_connection(|it, ledger| ledger::recall(&mut *it.database, ledger, key))?
+        {
+            return Ok(landing);
+        }
+        if let Some(rules) = &mut self.rules {
+            rules.refresh()?;
+            rules.apply(
+                &mut records,
+                matches!(self.ledger, Ledger::Stream(_)).then_some(batch.run),
+                &batch.source,
+            );
+        }
         let name = self.table_name.clone();
         self.with_connection(|connection, ledger| {
             let tables = records.tables.iter().map(|rows| connection.table_of(&name, rows));
@@ -111,7 +135,11 @@ impl Sink {
                     let mut database = open(&self.url)?;
                     let table = resolve(&mut *database, &self.table_name)?;
                     ledger::prepare(&mut *database, &self.ledger)?;
-                    Connection { database, tables: BTreeMap::from([(String::new(), table)]) }
+                    Connection {
+                        database,
+                        tables: BTreeMap::from([(self.table_name.clone(), table.clone())]),
+                        table,
+                    }
                 }
             };
             let result = work(&mut connection, &self.ledger)?;
@@ -124,10 +152,11 @@ impl Sink {
 impl Connection {
     /// Empty where there are no rows, since most batches fill few of the tables that they could.
     fn table_of(&mut self, name: &str, rows: &Rows) -> Result<String, Stop> {
-        if rows.count() > 0 && !self.tables.contains_key(&rows.suffix) {
-            self.tables.insert(rows.suffix.clone(), resolve(&mut *self.database, &table_name(name, rows))?);
+        let name = rows.table_name(name);
+        if rows.count() > 0 && !self.tables.contains_key(&name) {
+            self.tables.insert(name.clone(), resolve(&mut *self.database, &name)?);
         }
-        Ok(self.tables.get(&rows.suffix).cloned().unwrap_or_default())
+        Ok(self.tables.get(&name).cloned().unwrap_or_default())
     }
 
     fn land(
@@ -142,7 +171,7 @@ impl Connection {
         let mut attempts = 1;
         loop {
             let transaction = Transaction::begin(&mut *self.database)?;
-            let table = &self.tables[""];
+            let table = &self.table;
             let attempt = ledger::Attempt { transaction, ledger, lock, table, tables, source, records };
             let stop = match land(attempt, key) {
                 Ok(landing) => return Ok(landing),
@@ -173,10 +202,6 @@ fn open(url: &SinkUrl) -> Result<Box<dyn Database>, Stop> {
         Address::Sqlite(path) => Box::new(sqlite::Sqlite::open(path)?),
         Address::Postgres(config) => Box::new(postgres::Postgres::connect(config)?),
     })
-}
-
-fn table_name(name: &str, rows: &Rows) -> String {
-    if rows.suffix.is_empty() { name.to_owned() } else { format!("{name}_{}", rows.suffix) }
 }
 
 fn resolve(database: &mut dyn Database, name: &str) -> Result<String, Stop> {

@@ -6,7 +6,7 @@ use quayside_formats::{Records, Rows};
 
 use super::Ledger;
 use super::database::{Database, Field, Lock, Refusals, Stop, quote};
-use super::table::{Written, check_width};
+use super::table::{Written, check_width, need_key};
 
 const KEYS_PER_STATEMENT: usize = 500;
 
@@ -69,7 +69,7 @@ fn insert(
     let is_load = matches!(ledger, Ledger::Load(_));
     let reason = match database.describe(name)? {
         // A new table would lack the earlier batches.
-        None if is_load && rows.suffix.is_empty() && has_landed_rows(database, ledger)? => {
+        None if is_load && rows.found_own_table() && has_landed_rows(database, ledger)? => {
             format!("the table {name} was dropped; load the file again")
         }
         None => check_width(database, None, &rows.columns).err().ok_or(Stop::Narrow)?,
@@ -78,7 +78,10 @@ fn insert(
             Err(reason) => reason,
             Ok(()) => match table.targets(&rows.columns) {
                 Ok(targets) if table.must_widen_for(&targets, &rows.columns) => return Err(Stop::Narrow),
-                Ok(targets) => return database.insert(name, &targets, rows),
+                Ok(targets) => {
+                    need_key(database, &table, rows)?;
+                    return database.insert(name, &targets, rows);
+                }
                 Err(reason) if !table.ours => reason,
                 Err(_) => check_width(database, Some(&table), &rows.columns).err().ok_or(Stop::Narrow)?,
             },

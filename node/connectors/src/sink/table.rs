@@ -77,7 +77,7 @@ impl Table {
         let is_fed =
             |target: &&Target| !self.ours || matches!(target.column_type, ColumnType::Inferred { .. });
         let is_missing = |target: &&Target| {
-            !filled.contains(&*target.name) && !target.has_default && !records.may_lack(&target.name)
+            !filled.contains(&*target.name) && !target.has_default && !records.may_lack(rows, &target.name)
         };
         let list = |names: Vec<&String>| {
             let quoted: Vec<String> = names.iter().map(|name| format!("{name:?}")).collect();
@@ -177,9 +177,53 @@ pub(super) fn create(database: &mut dyn Database, name: &str, rows: &Rows) -> Re
     let columns: Vec<Change> = (0..rows.columns.len()).map(|index| new_column(rows, index)).collect();
     database.create(name, &columns)?;
     if rows.keyed {
-        // A table that had this name before may have kept its index.
-        let index = format!("quayside_keys_{:016x}", RandomState::new().hash_one(name));
-        database.query(&format!("CREATE INDEX {index} ON {name} ({})", quote(&columns[0].name)), &[])?;
+        create_index(database, "INDEX", name, &[&columns[0].name])?;
+    }
+    add_key(database, name, rows)
+}
+
+fn create_index(database: &mut dyn Database, kind: &str, table: &str, columns: &[&str]) -> Result<(), Stop> {
+    // A table that had this name before may have kept its index.
+    let index = format!("quayside_keys_{:016x}", RandomState::new().hash_one(table));
+    let columns: Vec<String> = columns.iter().map(|column| quote(column)).collect();
+    database.query(&format!("CREATE {kind} {index} ON {table} ({})", columns.join(", ")), &[]).map(drop)
+}
+
+/// The columns of the rule's key, unless the table enforces it or cannot take the rows anyway.
+fn missing_key<'a>(
+    database: &mut dyn Database,
+    table: &'a Table,
+    rows: &Rows,
+) -> Result<Option<Vec<&'a str>>, Stop> {
+    let targets =
+        Some(rows).filter(|rows| !rows.unique.is_empty()).and_then(|rows| table.targets(&rows.columns).ok());
+    let Some(targets) = targets else { return Ok(None) };
+    let wanted: Vec<&str> = rows.unique.iter().map(|&index| &*targets[index].name).collect();
+    let pairs = database.unique_keys(&table.name)?;
+    let mut keys = BTreeMap::<_, BTreeSet<&str>>::new();
+    pairs.iter().for_each(|pair| _ = keys.entry(pair[0].text()).or_default().insert(pair[1].text()));
+    let is_enforced = keys.values().any(|key| key.iter().all(|column| wanted.contains(column)));
+    Ok((!is_enforced).then_some(wanted))
+}
+
+/// A table that is not ours is never altered, so its owner must give it the key.
+pub(super) fn need_key(database: &mut dyn Database, table: &Table, rows: &Rows) -> Result<(), Stop> {
+    match missing_key(database, table, rows)? {
+        None => Ok(()),
+        Some(_) if table.ours => Err(Stop::Narrow),
+        Some(key) => Err(Stop::invalid(format!(
+            "the rule {} has the key {key:?}, but the table {} has no unique index on it; add one",
+            rows.rule, table.name
+        ))),
+    }
+}
+
+fn add_key(database: &mut dyn Database, name: &str, rows: &Rows) -> Result<(), Stop> {
+    if !rows.unique.is_empty()
+        && let Some(table) = database.describe(name)?
+        && let Some(key) = missing_key(database, &table, rows)?
+    {
+        create_index(database, "UNIQUE INDEX", name, &key)?;
     }
     Ok(())
 }
@@ -205,6 +249,7 @@ pub(super) fn fit(database: &mut (dyn Database + 'static), name: &str, rows: &Ro
             if !changes.is_empty() {
                 transaction.alter(&table, &changes)?;
             }
+            add_key(&mut *transaction, name, rows)?;
         }
         Some(_) => {}
     }

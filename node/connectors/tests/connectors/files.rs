@@ -131,8 +131,10 @@ fn prints_the_first_row_in_the_type_that_the_last_one_needs() {
     let folder = folder_with(&(numbered(0..80_000) + "broken\n007,last\n"));
     let (mut out, mut failed) = (Vec::new(), Vec::new());
     let path = folder.path().join("a.csv");
-    let printed =
-        print_records(&path, &settings(&[]), &mut out, |_, record| failed.push(record.line)).unwrap();
+    let printed = print_records(&path, &settings(&[]), Default::default(), &mut out, |_, record| {
+        failed.push(record.line)
+    })
+    .unwrap();
     assert!(out.starts_with(b"{\"id\":\"0\",\"name\":\"row 0\"}\n"));
     assert_eq!(
         printed.counts,

@@ -62,7 +62,10 @@ impl Catalog {
             }
         }
         let revision = self.revision + u64::from(!changed.is_empty());
-        changed.into_iter().for_each(|queue| self.put(queue));
+        for queue in changed {
+            self.keep_rules(&queue);
+            self.put(queue);
+        }
         (self.revision, self.tags) = (revision, with_tags.tags);
         Ok(())
     }

@@ -5,6 +5,7 @@ pub mod items;
 mod membership;
 mod recovery;
 mod routing;
+mod rulesets;
 mod service;
 pub mod settings;
 mod tags;
@@ -18,7 +19,7 @@ use imbl::OrdMap;
 use imbl::ordmap::DiffItem;
 use quayside_protocol::internal::{
     CatalogImage, Founding, Intent, Member, Membership, NodeRecord, Plan, QueueRecord, Reason, Refusal,
-    Remove, Settled, Tags, Tenants, Usage, Wire, catalog_command::Change,
+    Remove, RuleVersions, Settled, Tags, Tenants, Usage, Wire, catalog_command::Change,
 };
 use quayside_protocol::v1::{ClusterSettings, Move};
 use serde::{Deserialize, Serialize};
@@ -26,6 +27,7 @@ use serde::{Deserialize, Serialize};
 pub use self::declare::{DEFAULT_ENV, is_on_one_node};
 pub use self::membership::{Remains, ZONE};
 pub(crate) use self::recovery::LEAP;
+pub use self::rulesets::put_rules;
 pub use self::service::CatalogService;
 pub use self::wiring::{EXCHANGE_TYPES, RESERVED_PREFIX, Wiring, describe_wire};
 use crate::encoded::Encoded;
@@ -57,6 +59,8 @@ pub struct Catalog {
     settings: ClusterSettings,
     /// By environment.
     tags: Arc<BTreeMap<String, Tags>>,
+    /// Apart from the streams' records, which each plan repeats.
+    rules: OrdMap<GroupId, Arc<RuleVersions>>,
     audit_entries: u64,
     moves: u64,
 }
@@ -123,6 +127,7 @@ impl Catalog {
             Change::Declare(declare) => return self.declare(&declare),
             Change::Plan(plan) => return self.follow(plan).map(drop),
             Change::Steer(steer) => return self.steer(&steer).map(drop),
+            Change::SetRules(request) => return self.set_rules(request),
             Change::CreateTag(request) => self.create_tag(&request.env, &request.name)?,
             Change::UpdateTag(request) => self.update_tag(request)?,
             Change::Settings(patch) => {
@@ -196,6 +201,7 @@ impl Catalog {
             .remove(&group)
             .ok_or_else(|| refusal(Reason::NotFound, "the queue has been deleted"))?;
         self.groups.remove(&(queue.env.clone(), name(&queue).to_owned()));
+        self.rules.remove(&group);
         if let Some(wiring) = self.wirings.get_mut(&queue.env) {
             wiring.forget_queue(name(&queue));
         }
@@ -288,6 +294,7 @@ impl From<Encoded<CatalogImage>> for Catalog {
             membership: Arc::new(image.membership.unwrap_or_default()),
             settings: image.settings.unwrap_or_default(),
             tags: Arc::new(image.tags),
+            rules: image.rules.into_iter().map(|(group, versions)| (group, Arc::new(versions))).collect(),
             audit_entries: image.audit_entries,
             moves: image.moves,
             ..Catalog::default()
@@ -312,6 +319,7 @@ impl From<Catalog> for Encoded<CatalogImage> {
             membership: Some(Arc::unwrap_or_clone(catalog.membership)),
             settings: Some(catalog.settings),
             tags: Arc::unwrap_or_clone(catalog.tags),
+            rules: catalog.rules.iter().map(|(&group, it)| (group, RuleVersions::clone(it))).collect(),
             audit_entries: catalog.audit_entries,
             moves: catalog.moves,
         })

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use quayside_protocol::RULES_KEY;
 use quayside_protocol::internal::{Assignment, QueueRecord, Role};
 use quayside_protocol::v1::ParserSpec;
 use quayside_protocol::v1::connector_spec::Source;
@@ -82,10 +83,13 @@ fn plan(queue: &QueueRecord, role: Role, catalog: &Catalog) -> Option<Plan> {
     }
     let stream = queue.stream.as_ref()?;
     let spec = stream.spec.as_ref()?;
+    // How the parsers are run is no reason to restart an instance.
+    let parser = ParserSpec { instances: 0, supervision: None, ..spec.parser.clone().unwrap_or_default() };
     if role == Role::Parser {
         let mut sinks = stream.earlier_sinks.clone();
         sinks.insert(stream.sink_version, spec.sink.clone().unwrap_or_default());
-        return Some(Plan::Parser(ParserPlan { ledger: prefix, sinks }));
+        let parser = parser.settings.contains_key(RULES_KEY).then(|| parser.into());
+        return Some(Plan::Parser(ParserPlan { ledger: prefix, sinks, parser }));
     }
     let (Source::Directory(directory), item) =
         (spec.connector.as_ref()?.source.clone()?, items::item(queue, role)?);
@@ -94,8 +98,7 @@ fn plan(queue: &QueueRecord, role: Role, catalog: &Catalog) -> Option<Plan> {
         count: item.instances.len() as u32,
         directory,
         sink: Box::new(spec.sink.clone().unwrap_or_default()),
-        // How the parsers are run is nothing to the connector.
-        parser: ParserSpec { instances: 0, supervision: None, ..spec.parser.clone().unwrap_or_default() },
+        parser,
         failed_max: if spec.failed_max == 0 { DEFAULT_FAILED_MAX } else { spec.failed_max },
     }))
 }

@@ -123,6 +123,8 @@ impl Intake {
             sample.inserted += inserted;
             sample.ignored += filtered;
             sample.errors += failed;
+            sample.unmatched += outcome.unmatched;
+            sample.ambiguous += outcome.ambiguous;
         });
         self.count(run, RecordCounts { inserted, filtered, failed, ..RecordCounts::default() }, None, entry)
     }

@@ -42,6 +42,17 @@ impl Database for Postgres {
         "BYTEA"
     }
 
+    fn as_text(&self, column: &str) -> String {
+        format!("{column}::text")
+    }
+
+    fn unique_keys(&mut self, table: &str) -> Result<Vec<Vec<Field>>, Stop> {
+        let sql = "SELECT indexrelid::text, attname::text FROM pg_index \
+                   JOIN pg_attribute ON attrelid = indrelid AND attnum = ANY (indkey[:indnkeyatts - 1]) \
+                   WHERE indrelid = to_regclass($1) AND indisunique AND indpred IS NULL AND indexprs IS NULL";
+        self.rows(sql, &[table.into()])
+    }
+
     fn columns_max(&self) -> usize {
         1600
     }

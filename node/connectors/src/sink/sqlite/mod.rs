@@ -113,6 +113,17 @@ impl Database for Sqlite {
         "BLOB"
     }
 
+    fn as_text(&self, column: &str) -> String {
+        format!("CAST(quayside_text({column}) AS TEXT)")
+    }
+
+    fn unique_keys(&mut self, table: &str) -> Result<Vec<Vec<Field>>, Stop> {
+        // A primary key that is the row's id has no index.
+        let sql = "SELECT l.name, i.name FROM pragma_index_list($1) l, pragma_index_info(l.name) i \
+                   WHERE l.\"unique\" AND NOT l.partial UNION ALL SELECT '', name FROM pragma_table_info($1) WHERE pk";
+        self.query(sql, &[Field::Text(unquote(table))])
+    }
+
     fn columns_max(&self) -> usize {
         2000
     }
