@@ -19,6 +19,7 @@ mod membership;
 mod nodes;
 mod queues;
 mod rescue;
+mod rules;
 mod settings;
 mod streams;
 mod supervision;

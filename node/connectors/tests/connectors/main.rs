@@ -19,5 +19,6 @@ mod ledger;
 mod loads;
 mod parts;
 mod postgres;
+mod rules;
 mod sqlite;
 mod tables;

@@ -177,7 +177,10 @@ impl Origin {
             (None, None, None, Some(lineage), None) => Origin::Lineage(lineage),
             (None, None, None, None, Some(value)) => Origin::Constant(reading.scalar(value)?),
             _ => {
-                return Err(flaw(name, "give only one of `from`, `compute`, `lookup`, `lineage` and `value`"));
+                return Err(flaw(
+                    name,
+                    "give only one of `from`, `compute`, `lookup`, `lineage` and `value`",
+                ));
             }
         };
         if keys.optional {

@@ -4,12 +4,14 @@ mod copybook;
 mod cuts;
 mod cutting;
 mod dialects;
+mod expressions;
 mod fuzz;
 mod json;
 mod lines;
 mod packed;
 mod public_data;
 mod public_mainframe;
+mod rules;
 mod samples;
 mod smf;
 mod values;
@@ -18,7 +20,7 @@ mod xml;
 use std::collections::BTreeMap;
 use std::io::Cursor;
 
-use quayside_formats::{Column, Cutter, JsonLines, Piece, Settings, Unpacked};
+use quayside_formats::{Column, Cutter, JsonLines, LookupData, Occasion, Piece, Settings, Unpacked};
 use quayside_protocol::internal::{FailedRecord, Mark};
 
 type Keys<'a> = &'a [(&'a str, &'a str)];
@@ -61,6 +63,8 @@ struct Read {
     json: Vec<String>,
     failed: Vec<FailedRecord>,
     filtered: u64,
+    /// Those that matched no rule, and those that matched several.
+    strays: [u64; 2],
     notes: String,
     /// Why the file stopped before its end.
     fault: Option<String>,
@@ -85,12 +89,22 @@ fn read_until_fault(file: &[u8], keys: Keys) -> Result<Read, String> {
     let cutter = open(file, keys, None)?;
     let names = columns(&cutter).into_iter().map(|column| column.name).collect();
     let notes = cutter.notes().join("\n");
+    let rules = try_settings(keys)?.rules().cloned();
+    if let Some(rules) = &rules {
+        rules.admit(&mut Unpacked::new(&cutter.header()).unwrap().records().unwrap())?;
+    }
     let (pieces, fault) = cut_until_fault(cutter);
     let (mut read, mut json) = (Read { names, notes, fault, ..Read::default() }, JsonLines::default());
     let batches: Vec<_> = pieces.into_iter().filter_map(|piece| piece.batch).collect();
     let unpacked: Vec<_> = batches.iter().map(|batch| Unpacked::new(batch).unwrap()).collect();
     // This fails unless each record that was cut is a row, filtered or failed.
-    let all: Vec<_> = unpacked.iter().map(|batch| batch.records().unwrap()).collect();
+    let mut all: Vec<_> = unpacked.iter().map(|batch| batch.records().unwrap()).collect();
+    if let Some(rules) = rules {
+        let mut lookups = [LookupData::default()];
+        lookups[0].add(&["x".to_owned(), "found".to_owned()]).unwrap();
+        let occasion = Occasion { run: Some(7), file: "test.csv", unix_micros: 1_000_000, lookups: &lookups };
+        all.iter_mut().for_each(|records| rules.apply(records, &occasion));
+    }
     all.iter().for_each(|records| json.observe(records));
     let mut text = Vec::new();
     for records in all {
@@ -99,6 +113,7 @@ fn read_until_fault(file: &[u8], keys: Keys) -> Result<Read, String> {
             read.cells.extend((0..rows.count()).map(|row| rows.row(row).map(str::to_owned).collect()));
         }
         read.filtered += records.filtered;
+        read.strays = [read.strays[0] + records.unmatched, read.strays[1] + records.ambiguous];
         read.failed.extend(records.failed);
     }
     read.json = String::from_utf8(text).unwrap().lines().map(str::to_owned).collect();
