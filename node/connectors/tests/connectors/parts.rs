@@ -2,16 +2,17 @@
 
 use std::collections::BTreeMap;
 
-use quayside_connectors::{LoadStart, Sink, begin_load, finish_load};
+use quayside_connectors::{LoadStart, Rules, Sink, begin_load, finish_load};
 use quayside_formats::Settings;
 use quayside_protocol::internal::{Batch, Outcome};
 use quayside_protocol::v1::RecordCounts;
 
-use crate::harness::{Database, assert_mentions, batches, failed_lines, fresh};
+use crate::harness::{Database, assert_mentions, batches, failed_lines, fresh, settings};
 
 on_both_databases!(
     overlapping_dumps_land_each_record_once,
     a_refused_section_takes_its_whole_record_out,
+    sections_follow_their_record_through_a_rule,
     a_load_into_several_tables_starts_over_only_when_all_are_gone,
     a_json_field_may_be_missing_or_new,
 );
@@ -63,6 +64,16 @@ fn a_refused_section_takes_its_whole_record_out(database: &Database) {
         ["0", "1", "3"]
     );
     assert_eq!(database.query("SELECT count(*) FROM t"), ["3"]);
+}
+
+fn sections_follow_their_record_through_a_rule(database: &Database) {
+    let rules = "[[rule]]\nname = 'r'\nmatch.type = 115\ntable = 'mq'\nother_fields = 'drop'\nfilter = 'n != 2'\n\
+                 fields = { lpar = { from = 'system' }, n = { lineage = 'line', max = 3 } }";
+    let mut sink = database.sink("s").with_rules(Rules::of(&settings(&[("rules_text", rules)]), None));
+    assert_eq!(counts(&fresh(sink.land(0, &dump(0..4)).unwrap())), (2, 1, 1));
+    assert_eq!(counts(&fresh(sink.land(1, &dump(0..1)).unwrap())), (0, 1, 0));
+    let sql = "SELECT lpar, n, qpstpool FROM t_qpst LEFT JOIN mq USING (record_key) WHERE qpstpool < 1000 ORDER BY 3";
+    assert_eq!(database.query(sql), ["SYSA|1|0", "SYSA|3|2"]);
 }
 
 fn a_load_into_several_tables_starts_over_only_when_all_are_gone(database: &Database) {

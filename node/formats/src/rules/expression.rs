@@ -14,7 +14,7 @@ use jiff::tz::Offset;
 use super::decimal::{Decimal, failure};
 use super::field::{Field, Typed, position};
 use super::file::{Flaw, Parameter, Reading, Text, flaw, regex};
-use super::functions::{Compiled, ENV, FUNCTIONS, METHODS, TO_INDEX, to_text};
+use super::functions::{Compiled, ENV, FUNCTIONS, HIDDEN_FUNCTIONS, METHODS, TO_INDEX, to_text};
 use crate::column::Kind;
 use crate::moment::write_civil;
 use crate::records::excerpt;
@@ -225,8 +225,8 @@ impl Rewriter<'_> {
             Expr::Call(call) => {
                 call.args.splice(0..0, call.target.take().map(|target| *target));
                 call.args.iter_mut().try_for_each(|argument| self.visit(argument, depth + 1))?;
-                if self.call(call).map_err(wrong)? {
-                    wrap(node, "@decimal");
+                if let Some(outer) = self.call(call).map_err(wrong)? {
+                    wrap(node, outer);
                 }
             }
             Expr::Struct(_) | Expr::Unspecified => return Err(wrong("rules have no such values".to_owned())),
@@ -234,16 +234,20 @@ impl Rewriter<'_> {
         Ok(())
     }
 
-    /// Any receiver is the first argument here. Returns whether the result is one of CEL's own integers.
-    fn call(&mut self, call: &mut CallExpr) -> Result<bool, String> {
+    /// Any receiver is the first argument here. Returns a function that the result must go through.
+    fn call(&mut self, call: &mut CallExpr) -> Result<Option<&'static str>, String> {
         let (name, count) = (call.func_name.clone(), call.args.len());
         if name == operators::INDEX {
             wrap(&mut call.args[1], TO_INDEX);
         }
-        if !name.starts_with(|first: char| first.is_ascii_alphabetic()) {
-            return Ok(false);
+        if name == operators::EQUALS || name == operators::NOT_EQUALS {
+            call.func_name = "@equals".to_owned();
+            return Ok((name == operators::NOT_EQUALS).then_some(operators::LOGICAL_NOT));
         }
-        let ours = FUNCTIONS[1..].iter().map(|&(name, count, _)| (name, count, count));
+        if !name.starts_with(|first: char| first.is_ascii_alphabetic()) {
+            return Ok(None);
+        }
+        let ours = FUNCTIONS[HIDDEN_FUNCTIONS..].iter().map(|&(name, count, _)| (name, count, count));
         let Some((_, least, most)) = ours.clone().chain(METHODS).find(|(known, ..)| *known == name) else {
             let names: Vec<&str> = ours.chain(METHODS).map(|(name, ..)| name).collect();
             return Err(format!("there is no function {name:?}; there are {}", names.join(", ")));
@@ -254,7 +258,7 @@ impl Rewriter<'_> {
         if METHODS.iter().any(|(known, ..)| *known == name) {
             call.target = Some(Box::new(call.args.remove(0)));
             call.args.iter_mut().for_each(|argument| wrap(argument, TO_INDEX));
-            return Ok(["size", "indexOf", "lastIndexOf"].contains(&name.as_str()));
+            return Ok(["size", "indexOf", "lastIndexOf"].contains(&name.as_str()).then_some("@decimal"));
         }
         if name == "matches" {
             let Expr::Literal(LiteralValue::String(pattern)) = &call.args[1].expr else {
@@ -263,7 +267,7 @@ impl Rewriter<'_> {
             call.args[1].expr = self.constant(Compiled(regex(pattern.inner())?));
         }
         call.func_name.insert(0, '@');
-        Ok(false)
+        Ok(None)
     }
 
     fn constant(&mut self, value: impl Val + 'static) -> Expr {

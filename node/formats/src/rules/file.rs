@@ -134,6 +134,15 @@ pub(super) fn flaw<T>(place: &Spanned<T>, message: impl Into<String>) -> Flaw {
 }
 
 impl Flaw {
+    pub fn in_syntax(text: &str, error: &toml::de::Error) -> Flaw {
+        let at = text.floor_char_boundary(error.span().map_or(0, |span| span.start));
+        let line = text[text[..at].rfind('\n').map_or(0, |end| end + 1)..].lines().next().unwrap_or_default();
+        // Text that was copied from a page has these, and they look like the right ones.
+        let has_lookalike = line.contains(['\u{a0}', '\u{2018}', '\u{2019}', '\u{201c}', '\u{201d}']);
+        let hint = if has_lookalike { "; the line has a no-break space or a curly quote" } else { "" };
+        Flaw { at, message: format!("{}{hint}", error.message()) }
+    }
+
     pub fn locate(&self, text: &str) -> String {
         let before = &text[..text.floor_char_boundary(self.at)];
         let column = before.chars().rev().take_while(|&character| character != '\n').count() + 1;

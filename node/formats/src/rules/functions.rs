@@ -37,9 +37,12 @@ pub(super) const METHODS: [(&str, usize, usize); 12] = [
     ("split", 2, 3),
 ];
 
+/// So many of the first functions are only for the rewritten tree.
+pub(super) const HIDDEN_FUNCTIONS: usize = 2;
 /// Ours, with the number of their arguments. They are declared with an `@` before the name.
-pub(super) const FUNCTIONS: [(&str, usize, Function); 9] = [
+pub(super) const FUNCTIONS: [(&str, usize, Function); 10] = [
     ("index", 1, index),
+    ("equals", 2, equals),
     ("decimal", 1, decimal),
     ("string", 1, |it| Ok(CowVal::owned(CelString::from(to_text(it[0].as_ref())?)))),
     ("round", 2, |it| Decimal::of(it[0].as_ref())?.round(integer(&it[1])?).map(CowVal::owned)),
@@ -112,6 +115,16 @@ fn index<'b, 'v>(mut arguments: Arguments<'b, 'v>) -> Outcome<'b, 'v> {
         Some(number) => Ok(CowVal::owned(CelInt::from(number.to_integer()?))),
         None => Ok(arguments.remove(0)),
     }
+}
+
+/// To CEL, `5` and `'5'` merely differ, so a filter with that slip would drop every record.
+fn equals<'b, 'v>(arguments: Arguments<'b, 'v>) -> Outcome<'b, 'v> {
+    let (one, other) = (arguments[0].as_ref(), arguments[1].as_ref());
+    let names = [one, other].map(|value| value.get_type().name());
+    if names[0] != names[1] && [one, other].iter().all(|value| value.downcast_ref::<CelNull>().is_none()) {
+        return Err(failure(format!("it compares a {} with a {}", names[0], names[1])));
+    }
+    Ok(CowVal::owned(CelBool::from(one.equals(other))))
 }
 
 fn decimal<'b, 'v>(mut arguments: Arguments<'b, 'v>) -> Outcome<'b, 'v> {

@@ -101,7 +101,7 @@ impl LookupData {
 
     /// `row` has a cell for each of the lookup's columns. One without a key is left out.
     pub fn add(&mut self, row: &[String]) -> Result<(), String> {
-        let (key, values) = (row[0].trim_ascii(), row[1..].iter().map(|cell| cell.as_str().into()).collect());
+        let (key, values) = (row[0].trim(), row[1..].iter().map(|cell| cell.as_str().into()).collect());
         self.bytes += row.iter().map(|cell| cell.len() + TEXT_OVERHEAD_BYTES).sum::<usize>();
         self.rows += 1;
         if self.rows > Lookup::ROWS_MAX || self.bytes > DATA_BYTES_MAX {

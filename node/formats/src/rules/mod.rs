@@ -48,12 +48,7 @@ impl Ruleset {
     ) -> Result<Ruleset, String> {
         let text = text.trim_start_matches('\u{feff}');
         let locate = |flaw: Flaw| hide_urls(&flaw.locate(text));
-        let file: RuleFile = toml::from_str(text).map_err(|error| {
-            locate(Flaw {
-                at: error.span().map_or(0, |span| span.start),
-                message: error.message().to_owned(),
-            })
-        })?;
+        let file: RuleFile = toml::from_str(text).map_err(|error| locate(Flaw::in_syntax(text, &error)))?;
         if let Some(name) = parameters.keys().find(|&&name| !file.parameters.contains_key(name)) {
             let names: Vec<&String> = file.parameters.keys().collect();
             return Err(format!("the rules have no parameter {name:?}; they have {names:?}"));

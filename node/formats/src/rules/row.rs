@@ -119,7 +119,7 @@ impl<'r, 'a> Maker<'r, 'a> {
     #[inline]
     pub fn matches(&self, source: &Rows, row: usize) -> bool {
         let holds = |&(column, condition): &(Option<usize>, &Condition)| {
-            condition.holds(column.map_or("", |column| source.cells.get(row, column).trim_ascii()))
+            condition.holds(column.map_or("", |column| source.cells.get(row, column).trim()))
         };
         self.conditions.as_ref().is_some_and(|conditions| conditions.iter().all(holds))
     }
@@ -177,7 +177,7 @@ impl<'r, 'a> Maker<'r, 'a> {
                     *made = expression.text(&rule.fields, cell_of)?;
                     made.as_str()
                 }
-                &Origin::Lookup { lookup, column, by } => match cell_of(by).trim_ascii() {
+                &Origin::Lookup { lookup, column, by } => match cell_of(by).trim() {
                     key if let Some(found) = occasion.lookups[lookup].get(key, column) => found,
                     key if key.is_empty() || field.default.is_some() => "",
                     key => {

@@ -59,6 +59,7 @@ fn what_has_no_exact_value_fails_its_record() {
         ("1 + word", "a number is needed"),
         ("1e300 * 1e300", "more than 400 digits"),
         ("decimal('1e999999999999')", "more than 400 digits"),
+        ("word != 5", "compares a string with a decimal"),
         ("[1]", "a text is needed"),
         (&long, "too long"),
         (&format!("{long}.replace('', '0123456789')"), "replace would add"),

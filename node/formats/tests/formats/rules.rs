@@ -128,6 +128,21 @@ fn a_table_gets_only_the_fields_of_its_own_records() {
 }
 
 #[test]
+fn a_rule_may_take_one_view_of_a_copybook() {
+    let copybook = "01 R.\n 05 KIND PIC X.\n 05 WORD PIC XX.\n 05 AMOUNT REDEFINES WORD PIC 9V9.\n";
+    let rules = "[[rule]]\nname = 'r'\nvariant = 'amount'\nfields.amount = { type = 'decimal', max = 5 }";
+    let read_by = |rules| {
+        let views = [("select", "KIND"), ("when.W", "WORD"), ("when.N", "AMOUNT")];
+        let keys = [("copybook_text", copybook), ("encoding", "ascii"), ("rules_text", rules)];
+        try_read("N15WabN99", &[views, keys].concat())
+    };
+    let read = read_by(rules).unwrap();
+    assert_eq!((&read.json[..], read.strays), (&[r#"{"amount":1.5,"KIND":"N"}"#.to_owned()][..], [1, 0]));
+    assert_mentions(&read.failures()[1], "above the maximum");
+    assert_mentions(&read_by(&rules.replace("'amount'", "'sum'")).unwrap_err(), "it has: amount, word");
+}
+
+#[test]
 fn an_invalid_file_is_refused_with_line_and_column() {
     for (fields, place, problem) in [
         ("a = { tipe = 'text' }", "4, column 7", "unknown field `tipe`"),
@@ -135,6 +150,7 @@ fn an_invalid_file_is_refused_with_line_and_column() {
         ("a = { type = 'date', min = 'soon' }", "4, column 28", "not a date"),
         ("a = { min = 1 }", "4, column 13", "needs the `type`"),
         ("a = { pattern = 'a)(b' }", "4, column 17", "pattern is invalid"),
+        ("a =\u{a0}{}", "4, column", "no-break space"),
         ("a = {}\nA = {}", "5, column 1", "name of its own"),
         ("a = { lookup = 'l.v', by = 'a' }", "4, column 16", "NAME.COLUMN"),
         ("a = { value = '${b}' }", "4, column 15", "no parameter"),
