@@ -12,6 +12,10 @@ use clap::{Parser, ValueEnum};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::task::LocalSet;
 
+/// As in `quayside` itself. The system's would hand each batch's pages back, and fault them in again.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
 enum Part {
     /// File to SQLite, beside `sqlite3 .import`

@@ -22,8 +22,8 @@ impl<'a> Cells<'a> {
     }
 
     /// Empty ones, which can point into the same batch.
-    pub fn beside(&self, stride: usize) -> Cells<'a> {
-        Cells::new(self.text, stride, 0)
+    pub fn beside(&self, stride: usize, rows_expected: usize) -> Cells<'a> {
+        Cells::new(self.text, stride, rows_expected)
     }
 
     /// Growing step by step would copy all cells again and again.
@@ -81,17 +81,23 @@ impl<'a> Cells<'a> {
         }
     }
 
+    /// Adds a row with these columns of a row of the same batch. Returns whether all are parts of the batch; if not,
+    /// each must be filled again before it is read.
+    #[inline]
+    pub fn push_row_of(&mut self, source: &Cells<'a>, row: usize, columns: &[Option<usize>]) -> bool {
+        let (spans, mut end) = (&source.spans[row * source.stride..], 0);
+        self.spans.extend(columns.iter().map(|column| {
+            let span = column.map_or(0..0, |column| spans[column].clone());
+            end = end.max(span.end);
+            span
+        }));
+        end as usize <= self.text.len()
+    }
+
     /// Fills cells of the last row from a row of the same batch: from each first column to the second.
     #[inline]
     pub fn copy(&mut self, source: &Cells<'a>, row: usize, columns: &[(usize, usize)]) {
-        let (spans, last_row) = (&source.spans[row * source.stride..], self.spans.len() - self.stride);
-        for &(from, to) in columns {
-            if spans[from].end as usize <= self.text.len() {
-                self.spans[last_row + to] = spans[from].clone();
-            } else {
-                self.set(to, source.resolve(&spans[from]));
-            }
-        }
+        columns.iter().for_each(|&(from, to)| self.put(to, source.get(row, from)));
     }
 
     /// Leaves each row with these columns, in this order.

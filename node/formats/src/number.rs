@@ -49,6 +49,16 @@ pub(crate) enum Spelling {
 }
 
 impl<'a> Number<'a> {
+    /// For a text that was read as a number before, when [`Number::point`] was noted.
+    #[inline]
+    pub(crate) fn again(text: &'a str, point: usize) -> Number<'a> {
+        Number { text, point, spelling: Spelling::Usual }
+    }
+
+    pub(crate) fn point(&self) -> usize {
+        self.point
+    }
+
     #[inline]
     pub fn as_str(&self) -> &'a str {
         self.text

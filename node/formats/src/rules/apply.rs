@@ -103,7 +103,10 @@ impl Ruleset {
 
     fn bind<'r, 'a>(&'r self, source: &Rows<'a>, occasion: &Occasion) -> Vec<Maker<'r, 'a>> {
         let names: Names = source.columns.iter().map(|column| fold_name(&column.name)).zip(0..).collect();
-        self.rules.iter().map(|rule| Maker::new(rule, source, &names, occasion)).collect()
+        self.rules
+            .iter()
+            .map(|rule| Maker::new(rule, source, &names, source.count() / self.rules.len(), occasion))
+            .collect()
     }
 }
 

@@ -9,7 +9,7 @@ use super::file::{FieldKeys, Flaw, Lineage, Pattern, Reading, Scalar, Text, flaw
 use super::lookup::Lookup;
 use crate::column::{Column, Kind, Misfit, Value, fold_name};
 use crate::moment::Moment;
-use crate::number::{self, DecimalMark, Number};
+use crate::number::{self, Number};
 use crate::records::{excerpt, name_cell};
 use crate::settings::{KIND_WORDS, declared_kind};
 
@@ -51,9 +51,11 @@ pub(super) enum Origin {
 }
 
 /// A value to compare cells with.
-#[derive(Debug)]
+#[derive(Debug, Default)]
 struct Bound {
     text: String,
+    /// Of a number, and of a date.
+    point: usize,
     unix_micros: i64,
 }
 
@@ -111,12 +113,15 @@ impl<'a> Typed<'a> {
     #[inline]
     fn compare(self, bound: &Bound) -> Ordering {
         match self {
-            Typed::Number(number) => {
-                number.compare(number::read_plain(&bound.text, DecimalMark::Point).expect("a bound is plain"))
-            }
+            Typed::Number(number) => number.compare(Number::again(&bound.text, bound.point)),
             Typed::Moment(moment) => moment.unix_micros().cmp(&bound.unix_micros),
             Typed::Text(text) => text.cmp(&bound.text),
         }
+    }
+
+    #[inline]
+    fn is(self, bound: &Bound) -> bool {
+        if let Typed::Text(text) = self { text == bound.text } else { self.compare(bound).is_eq() }
     }
 }
 
@@ -216,16 +221,19 @@ impl Field {
         let typed = kind.map(|kind| Column { declared: true, ..Column::typed(column, kind) });
         let bound = |text: String, place: &Scalar| {
             let (Some(column), mut scratch) = (&typed, String::new()) else {
-                return Ok(Bound { text, unix_micros: 0 });
+                return Ok(Bound { text, ..Bound::default() });
             };
             match Typed::read(column, column.kind, &text, &mut scratch) {
                 Ok(_) if column.kind != Kind::Text && text.trim_ascii().is_empty() => {
                     Err(flaw(place, "this is empty"))
                 }
                 Ok(Typed::Moment(it)) => {
-                    Ok(Bound { text: it.as_str().to_owned(), unix_micros: it.unix_micros() })
+                    Ok(Bound { text: it.as_str().to_owned(), point: 0, unix_micros: it.unix_micros() })
                 }
-                Ok(value) => Ok(Bound { text: value.as_str().to_owned(), unix_micros: 0 }),
+                Ok(Typed::Number(it)) => {
+                    Ok(Bound { text: it.as_str().to_owned(), point: it.point(), unix_micros: 0 })
+                }
+                Ok(Typed::Text(text)) => Ok(Bound { text: text.to_owned(), ..Bound::default() }),
                 Err(misfit) => Err(flaw(place, format!("{text:?} {misfit}"))),
             }
         };
@@ -302,7 +310,7 @@ impl Field {
         if let Some(max) = self.max.as_ref().filter(|max| value.compare(max).is_gt()) {
             return Err(refuse(column, cell, format_args!("is above the maximum {}", max.text)));
         }
-        if !self.one_of.is_empty() && !self.one_of.iter().any(|choice| value.compare(choice).is_eq()) {
+        if !self.one_of.is_empty() && !self.one_of.iter().any(|choice| value.is(choice)) {
             let choices: Vec<&str> = self.one_of.iter().take(20).map(|choice| &*choice.text).collect();
             return Err(refuse(
                 column,

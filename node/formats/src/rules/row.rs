@@ -29,6 +29,10 @@ pub(super) struct Maker<'r, 'a> {
     fields: Vec<BoundField>,
     /// The cells that pass unchanged: from a column of the file to a slot.
     copies: Vec<(usize, usize)>,
+    /// For each slot: the file's column that it starts out as. Most cells need no more than that.
+    template: Vec<Option<usize>>,
+    /// Whether that worked for the row being made.
+    is_prefilled: bool,
     pub rows: Rows<'a>,
     made: String,
     scratch: String,
@@ -45,7 +49,13 @@ struct BoundField {
 }
 
 impl<'r, 'a> Maker<'r, 'a> {
-    pub fn new(rule: &'r Rule, source: &Rows<'a>, names: &Names, occasion: &Occasion) -> Maker<'r, 'a> {
+    pub fn new(
+        rule: &'r Rule,
+        source: &Rows<'a>,
+        names: &Names,
+        rows_expected: usize,
+        occasion: &Occasion,
+    ) -> Maker<'r, 'a> {
         let mut missing = None;
         let mut find = |name: &'r str, optional: bool| {
             let index = names.get(&fold_name(name)).copied();
@@ -93,6 +103,10 @@ impl<'r, 'a> Maker<'r, 'a> {
             (bound.slot, slots) = (slots, slots + 1);
         }
 
+        let mut template = vec![None; slots.max(1)];
+        copies.iter().for_each(|&(from, slot)| template[slot] = Some(from));
+        fields.iter().for_each(|field| template[field.slot] = field.source);
+
         let in_head =
             |known| copies.iter().filter(|&&(from, slot)| from < known && slot >= own_columns).count();
         let rows = Rows {
@@ -105,7 +119,7 @@ impl<'r, 'a> Maker<'r, 'a> {
                 .collect(),
             own_columns,
             sparse_after: source.sparse_after.map(|known| own_columns + in_head(known)),
-            cells: source.cells.beside(slots.max(1)),
+            cells: source.cells.beside(template.len(), rows_expected),
             ..Rows::new(if rule.table.is_some() { "" } else { &source.suffix }, columns)
         };
         let is_for_table =
@@ -113,7 +127,18 @@ impl<'r, 'a> Maker<'r, 'a> {
         let can_match =
             source.sparse_after.is_some() || conditions.iter().all(|(column, _)| column.is_some());
         let (conditions, missing) = ((is_for_table && can_match).then_some(conditions), missing);
-        Maker { rule, missing, conditions, fields, copies, rows, made: String::new(), scratch: String::new() }
+        Maker {
+            rule,
+            missing,
+            conditions,
+            fields,
+            copies,
+            template,
+            is_prefilled: false,
+            rows,
+            made: String::new(),
+            scratch: String::new(),
+        }
     }
 
     #[inline]
@@ -137,10 +162,12 @@ impl<'r, 'a> Maker<'r, 'a> {
             return Err(format!("the record has no column {name:?}"));
         }
         let text_end = self.rows.cells.end();
-        self.rows.cells.push_empty_row();
+        self.is_prefilled = self.rows.cells.push_row_of(&source.cells, row, &self.template);
         let verdict = self.take_steps(source, row, place, occasion);
         if let Ok(Verdict::Kept) = verdict {
-            self.rows.cells.copy(&source.cells, row, &self.copies);
+            if !self.is_prefilled {
+                self.rows.cells.copy(&source.cells, row, &self.copies);
+            }
             self.rows.records.push(source.records[row]);
         } else {
             self.rows.cells.keep_rows(self.rows.count());
@@ -157,7 +184,7 @@ impl<'r, 'a> Maker<'r, 'a> {
         (line, record_bytes): (u64, usize),
         occasion: &Occasion,
     ) -> Result<Verdict, String> {
-        let Maker { rule, fields, rows, made, scratch, .. } = self;
+        let Maker { rule, fields, rows, made, scratch, is_prefilled, .. } = self;
         let (own_row, text_end_max) = (rows.count(), rows.cells.end() + GROWTH_BYTES_MAX + 4 * record_bytes);
         for step in &rule.steps {
             let cell_of = |field: usize| rows.cells.get(own_row, fields[field].slot);
@@ -199,7 +226,12 @@ impl<'r, 'a> Maker<'r, 'a> {
                     None => return Err(refuse(&bound.column, cell, format_args!("has no part {part}"))),
                 };
             }
-            rows.cells.put(bound.slot, field.admit(&bound.column, cell, scratch)?);
+            let admitted = field.admit(&bound.column, cell, scratch)?;
+            if *is_prefilled && bound.source.is_some() && field.part.is_none() && std::ptr::eq(admitted, cell)
+            {
+                continue;
+            }
+            rows.cells.put(bound.slot, admitted);
             if rows.cells.end() > text_end_max {
                 return Err(format!("column {:?} makes the row too long for its record", field.name));
             }

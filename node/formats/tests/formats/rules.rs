@@ -66,6 +66,12 @@ fn a_file_s_own_notation_gives_the_same_rows() {
 }
 
 #[test]
+fn cells_that_were_unescaped_pass_beside_those_that_were_not() {
+    let read = ruled("a,b,c\n\"x\"\"\",\"y\"\"\",z\nx,y,z\n", &rule("b = { required = true }"));
+    assert_eq!(read.cells, [["y\"", "x\"", "z"], ["y", "x", "z"]]);
+}
+
+#[test]
 fn a_filtered_record_does_not_fail_for_its_other_fields() {
     let rules = "[[rule]]\nname = 'r'\nfilter = 'twice > 2'\nchecks = ['a < n']\nother_fields = 'drop'\n\
                  fields.a = { type = 'integer' }\nfields.n = { type = 'integer', store = false }\n\
