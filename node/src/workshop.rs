@@ -8,7 +8,7 @@ use prost::Message;
 use quayside_connectors::{Directory, FileReader, Gate, Ledger, Rules, Sink, SinkError, SinkUrl};
 use quayside_core::connector::{ConnectorPlan, SourceJob, SourceReply};
 use quayside_core::parser::{SinkJob, SinkReply, SinkWork};
-use quayside_core::source::CutError;
+use quayside_core::source::{Cut, CutError};
 use quayside_formats::Settings;
 use quayside_protocol::internal::Batch;
 use quayside_protocol::v1::SinkSpec;
@@ -62,8 +62,8 @@ impl Workshop for StreamWorkshop {
             (SourceJob::Cut(request), Ok((_, reader))) => {
                 let allowed = own.check(&folder.join(&request.name)).map_err(CutError::Invalid);
                 let cut = allowed.and_then(|()| reader.cut(&request));
-                reader.take_notes().iter().for_each(|note| tracing::info!("{note}"));
-                SourceReply::Cut(cut)
+                let notes = reader.take_notes();
+                SourceReply::Cut(cut.map(|cut| Cut { notes, ..cut }))
             }
             (SourceJob::List, Err(problem)) => SourceReply::Listed(Err(problem.clone())),
             (SourceJob::Cut(_), Err(problem)) => SourceReply::Cut(Err(CutError::Invalid(problem.clone()))),

@@ -41,6 +41,8 @@ pub struct Cut {
     pub records: u64,
     pub to: Mark,
     pub last: bool,
+    /// For the connector's log: what was guessed about the file, or left as text.
+    pub notes: Vec<String>,
 }
 
 #[derive(Clone, Debug, PartialEq)]

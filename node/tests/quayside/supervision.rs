@@ -199,6 +199,15 @@ fn an_autoscaled_parser_grows_with_its_load_and_shrinks_without_it() {
 }
 
 #[test]
+fn what_was_guessed_about_a_file_is_in_its_connectors_log() {
+    let (_folder, cluster) = cluster(1);
+    cluster.apply(&stream_spec("days", &sqlite(&cluster, "w")));
+    fs::write(cluster.dir.join("inbox/a.csv"), "id,day\n1,03/04/2026\n").unwrap();
+    wait_for_rows(&cluster, 1);
+    assert_says(typed(&cluster, 0, "connector log days"), 0, "date_order");
+}
+
+#[test]
 fn wrong_keys_of_an_item_are_refused_by_name() {
     let (_folder, cluster) = cluster(1);
     for (connector, parser, message) in [

@@ -99,7 +99,7 @@ impl Folder {
             ..Mark::default()
         };
         let batch = (records > 0).then(|| batch.encode_to_vec().into());
-        Ok(Cut { batch, records, to, last: end == file.records.len() })
+        Ok(Cut { batch, records, to, last: end == file.records.len(), notes: Vec::new() })
     }
 }
 

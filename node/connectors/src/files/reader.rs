@@ -98,6 +98,7 @@ impl FileReader {
             self.open.truncate(OPEN_FILES_MAX);
         }
         Ok(Cut {
+            notes: Vec::new(),
             records: batch.as_ref().map_or(0, |batch| batch.records),
             batch: batch.map(|batch| batch.encode_to_vec().into()),
             to: piece.to,

@@ -250,6 +250,7 @@ impl Connector {
             Err(CutError::Unavailable(problem)) => return self.shift.fail(&problem, cx),
         };
         self.shift.failures = 0;
+        cut.notes.iter().for_each(|note| self.shift.note(note, cx));
         let mut run = request.run;
         if let Some(position) = self.files.positions.get(&request.name)
             && cut.batch.is_none()

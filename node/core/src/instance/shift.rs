@@ -12,7 +12,7 @@ const BACKOFF_MAX: u64 = 16;
 const FAREWELL_RETRIES: u64 = 4;
 /// No claim of a connector is even.
 const FAREWELL_TICKET: u64 = 2;
-const PROBLEM_CHARS_MAX: usize = 2000;
+const LINE_CHARS_MAX: usize = 2000;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Reading {
@@ -84,7 +84,7 @@ impl Shift {
 
     /// Keeps the present problem in the queue's state, where any node can read it. An empty one clears the last.
     pub fn report(&mut self, problem: &str, cx: &mut Context) {
-        let problem: String = problem.chars().take(PROBLEM_CHARS_MAX).collect();
+        let problem: String = problem.chars().take(LINE_CHARS_MAX).collect();
         let note = match self.problem.replace(problem.clone()) {
             Some(last) if last == problem => return,
             _ if !problem.is_empty() => {
@@ -96,6 +96,10 @@ impl Shift {
             None => self.duty.greeting.clone(),
         };
         self.submit(self.state(note, cx), cx);
+    }
+
+    pub fn note(&self, note: &str, cx: &mut Context) {
+        self.submit(self.state(note.chars().take(LINE_CHARS_MAX).collect(), cx), cx);
     }
 
     /// For when the queue may have forgotten this node's session, and with it a report on its way.

@@ -47,7 +47,7 @@ impl Logs {
         let last = self.reports.get(&key).map(Encoded::get).unwrap_or_default();
         let is_error = note.is_empty();
         let text = if is_error { report.problem.clone() } else { note };
-        if !text.is_empty() && report != last && report.role() != Role::Webhook {
+        if !text.is_empty() && (!is_error || report != last) && report.role() != Role::Webhook {
             self.note(report.role(), report.number + 1, is_error, text, entry);
         }
         if (report.epoch, report.boot, report.client) >= (last.epoch, last.boot, last.client) {
