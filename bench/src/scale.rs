@@ -205,7 +205,8 @@ pub async fn failover(binary: &Path) -> anyhow::Result<()> {
         pauses.push((confirmed, frozen.elapsed()));
         consumer.finish().await?;
         rig.cluster.nodes[leader].process.signal(Signal::CONT);
-        sleep(Duration::from_secs(1)).await;
+        // Until it has its leadership back, so that the next round freezes the leader too.
+        sleep(Duration::from_secs(5)).await;
     }
     pauses.sort();
     let ((best, _), (worst, _), received) =

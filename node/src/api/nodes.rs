@@ -14,6 +14,7 @@ use tonic::Status;
 use super::access::Call;
 use super::listings::ask;
 use super::{LEADER_WAIT, item_infos};
+use crate::cli::some_of;
 use crate::runtime::{Node, View};
 
 pub fn store_named(catalog: &Catalog, name: &str) -> Result<StoreId, Status> {
@@ -75,12 +76,6 @@ pub async fn list(node: &Arc<Node>) -> Vec<NodeInfo> {
         }
     }
     catalog.nodes.iter().filter_map(|node| infos.remove(&node.store)).collect()
-}
-
-/// The first few, for a message.
-fn some_of(names: &[String]) -> String {
-    let more = names.len().checked_sub(6).map(|more| format!(" and {} more", more + 1)).unwrap_or_default();
-    names[..names.len().min(5)].join(", ") + &more
 }
 
 impl Call {

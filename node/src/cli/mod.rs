@@ -29,7 +29,7 @@ use clap::{Parser, Subcommand};
 use quayside_client::Client;
 use rustix::process::{Signal, set_parent_process_death_signal};
 
-pub use self::output::printable;
+pub use self::output::{printable, some_of};
 use crate::config::Config;
 
 /// Lands files and messages in databases, exactly once, while machines fail

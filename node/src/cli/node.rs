@@ -10,7 +10,7 @@ use quayside_client::v1::*;
 use serde_json::{Map, Value};
 
 use super::WrongCall;
-use super::output::{count, moment, percent, print_fields, print_json, print_list, print_outcome};
+use super::output::{count, moment, percent, print_fields, print_json, print_list, print_outcome, some_of};
 
 const DRAIN_POLL: Duration = Duration::from_millis(200);
 
@@ -119,7 +119,7 @@ async fn drain(node: String, no_wait: bool, client: &Client, json: bool) -> anyh
             bar.finish_and_clear();
             let mut sentence = format!("node {node}: {}", if state.drained { "drained" } else { &left });
             if !state.pinned.is_empty() {
-                sentence += &format!("; no other node may run {}", state.pinned.join(", "));
+                sentence += &format!("; no other node may run {}", some_of(&state.pinned));
             }
             return Ok(print_outcome(&state, json, sentence)?);
         }

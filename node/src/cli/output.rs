@@ -65,3 +65,11 @@ pub fn moment(time_ms: u64) -> String {
 pub fn percent(percent: f64) -> String {
     format!("{percent:.0}%")
 }
+
+/// The first few, for a message.
+pub fn some_of(names: &[String]) -> String {
+    match names.split_at_checked(5) {
+        Some((first, rest @ [_, ..])) => format!("{} and {} more", first.join(", "), rest.len()),
+        _ => names.join(", "),
+    }
+}
