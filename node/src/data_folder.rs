@@ -98,7 +98,7 @@ impl DataFolder {
         Ok(write_private(&self.path.join(JOINED_FILE), &toml::to_string(entry)?)?)
     }
 
-    /// The configuration goes first. With TLS and no secret, the certificates alone decide who gets in.
+    /// The configuration's secret goes first. With TLS and no secret, the certificates alone decide who gets in.
     pub fn entry(&self, config: &Config) -> anyhow::Result<Entry> {
         let joined: Option<(Entry, _)> =
             self.has_joined().then(|| read_toml(&self.path.join(JOINED_FILE))).transpose()?;

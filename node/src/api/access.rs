@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use axum::http::HeaderMap;
+use quayside_client::not_taken;
 use quayside_core::catalog::tenants::{self, Act};
 use quayside_core::catalog::{self, Catalog, DEFAULT_ENV};
 use quayside_core::{CATALOG, GroupId};
@@ -66,7 +67,7 @@ impl Api {
         let catalog = self.node.view().catalog;
         if catalog.revision == 0 {
             let message = "this node has not joined its cluster yet; a new one forms once all seeds run";
-            return Err(Status::unavailable(message));
+            return Err(not_taken(Status::unavailable(message)));
         }
         match tenants::find_token(&catalog.tenants, &hash_token(secret)) {
             Some(token) if token.active => {
@@ -99,7 +100,7 @@ impl Caller {
             return Err(Status::permission_denied(format!("a {role} token cannot make this call")));
         }
         if act != Act::Read {
-            self.0.need_touch()?;
+            self.0.need_touch().map_err(not_taken)?;
         }
         Ok(self.0)
     }

@@ -7,7 +7,7 @@ use futures_util::future::join_all;
 use quayside_core::catalog::{self, Catalog, items, tenants};
 use quayside_core::queue::rules::{self, CLASSIC, QUORUM};
 use quayside_core::{GroupId, StoreId};
-use quayside_protocol::internal::{Answer, QueueRecord, QueueStatus, query::Question};
+use quayside_protocol::internal::{Answer, QueueRecord, QueueStatus, Report, query::Question};
 use quayside_protocol::v1::{ListQueuesRequest, QueueInfo};
 use tonic::Status;
 
@@ -21,8 +21,14 @@ pub async fn ask(node: &Arc<Node>, group: GroupId, question: Question) -> Option
     tokio::time::timeout(ANSWER_WAIT, node.ask(group, question)).await.ok()?
 }
 
-fn problems(status: &QueueStatus) -> Vec<String> {
-    let failing = status.reports.iter().filter(|report| !report.problem.is_empty() && !report.ended);
+/// An instance that died with its node has left its last report behind.
+fn problems(queue: &QueueRecord, status: &QueueStatus) -> Vec<String> {
+    let is_current = |report: &Report| {
+        items::instances(queue, report.role())
+            .get(report.number as usize)
+            .is_some_and(|it| it.epoch == report.epoch)
+    };
+    let failing = status.reports.iter().filter(|it| !it.problem.is_empty() && !it.ended && is_current(it));
     failing.map(|it| format!("{}: {}", items::instance_name(it.role(), it.number), it.problem)).collect()
 }
 
@@ -89,7 +95,7 @@ pub async fn queue_info(node: &Arc<Node>, queue: &QueueRecord, catalog: &Catalog
         voters: names(answer.voters),
         learners: names(answer.learners),
         status: word.into(),
-        problems: problems(&status),
+        problems: problems(queue, &status),
         ready,
         unacked,
         delayed,

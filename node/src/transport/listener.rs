@@ -40,6 +40,9 @@ const HEADER_LIMIT: Duration = Duration::from_secs(60);
 const IDLE_LIMIT: Duration = Duration::from_secs(300);
 /// For the calls of a withdrawn pass to tell their caller why they end.
 const WITHDRAWN_LIMIT: Duration = Duration::from_secs(3);
+/// Connections end this long after the port has closed. By then a new one has made its call, and a client that
+/// connects again is refused.
+const CLOSING_DELAY: Duration = Duration::from_millis(200);
 /// A consumer whose machine has vanished must not hold its messages for ever.
 const PROBE_PAUSE: Duration = Duration::from_secs(30);
 
@@ -89,6 +92,8 @@ where
         async { drop((async { served?.await }.await, closing)) }
     });
     tokio::select! {
+        // A client that is waiting to be accepted would be reset, and could not tell what became of its call.
+        biased;
         () = accepting => anyhow::bail!("it takes no more connections"),
         () = closing.begun() => Ok(()),
     }
@@ -152,7 +157,7 @@ async fn serve(
         result = &mut connection => return result.map_err(io::Error::other),
         () = seat.idle(STRANGER_LIMIT, IDLE_LIMIT) => {}
         () = passes.any_withdrawn() => {}
-        () = closing.begun() => {}
+        () = closing.begun().then(|()| sleep(CLOSING_DELAY)) => {}
     }
     connection.as_mut().graceful_shutdown();
     // A call may have crossed the farewell, and a large response may still be on its way.

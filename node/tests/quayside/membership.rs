@@ -123,6 +123,9 @@ fn a_node_with_another_secret_is_kept_out() {
     cluster.restart(0);
     wait_for("a complaint", || log_has(&cluster, 0, "another secret").then_some(()));
     cluster.wait_for(1, "node", |first| first["status"] == "down");
+    assert_says(cluster.command(0, &["queue", "create", "q"]), 1, "out of touch");
+    let both = format!("{},{}", cluster.nodes[0].url, cluster.nodes[1].url);
+    assert_says(cluster.command(0, &["queue", "create", "q", "--server", &both]), 0, "created");
 }
 
 #[tokio::test]

@@ -25,6 +25,7 @@ use std::sync::Arc;
 pub use connection::{explain_tls, read_pem};
 pub use consumer::Consumer;
 pub use error::Error;
+pub use nodes::not_taken;
 pub use quayside_protocol::v1;
 use stubs::cluster_client::ClusterClient;
 use stubs::queues_client::QueuesClient;

@@ -61,14 +61,23 @@ impl Nodes {
     }
 }
 
-/// There was no connection, or the node closed it in good order before this call.
+const NOT_TAKEN: &str = "quayside-not-taken";
+
+/// How a node marks the refusal of a call that has had no effect, and that another node may well take.
+pub fn not_taken(mut status: Status) -> Status {
+    status.metadata_mut().insert(NOT_TAKEN, AsciiMetadataValue::from_static("true"));
+    status
+}
+
+/// The node says so, or there was no connection, or the node closed it in good order before this call.
 fn was_not_taken(status: &Status) -> bool {
-    std::iter::successors(status.source(), |&error| error.source()).any(|error| {
-        let was_turned_away = |it: &h2::Error| {
-            it.is_remote() && (it.is_go_away() || it.reason() == Some(h2::Reason::REFUSED_STREAM))
-        };
-        error.is::<tonic::ConnectError>()
-            || error.downcast_ref().is_some_and(hyper::Error::is_canceled)
-            || error.downcast_ref().is_some_and(was_turned_away)
-    })
+    status.metadata().contains_key(NOT_TAKEN)
+        || std::iter::successors(status.source(), |&error| error.source()).any(|error| {
+            let was_turned_away = |it: &h2::Error| {
+                it.is_remote() && (it.is_go_away() || it.reason() == Some(h2::Reason::REFUSED_STREAM))
+            };
+            error.is::<tonic::ConnectError>()
+                || error.downcast_ref().is_some_and(hyper::Error::is_canceled)
+                || error.downcast_ref().is_some_and(was_turned_away)
+        })
 }
