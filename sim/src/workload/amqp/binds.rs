@@ -3,6 +3,7 @@
 use quayside_core::catalog::{self, DEFAULT_ENV};
 use quayside_core::envelope::Headers;
 
+use super::ledger::Ledger;
 use super::topology::COPIES;
 use crate::cluster::{Cluster, Node};
 use crate::history::require;
@@ -29,7 +30,10 @@ pub fn check(queue: &str, binder: usize, waited_us: u64, cluster: &mut Cluster) 
     if cluster.touch_was_lost || waited_us >= COURTESY_US || !is_live(&binder) {
         return Ok(());
     }
-    for node in cluster.nodes.iter().filter(is_live) {
+    // A client that has closed its connection may read the reply only after the queue has gone with that.
+    let group = Ledger::groups_of(queue, cluster).last();
+    let has_it_yet = |node: &&Node| group.is_none_or(|group| !node.view.catalog.is_deleted(group));
+    for node in cluster.nodes.iter().filter(is_live).filter(has_it_yet) {
         require!(
             "a bind that has returned routes",
             routes_to(queue, node),
